@@ -21,8 +21,8 @@ class _Script(NamedTuple):
 
 SCRIPTED: Mapping[str, _Script] = {
     "Breakout": _Script(breakout.act, (1.0, 0.42, 0.25, 0.14, 0.07, 0.005)),
-    "Pong": _Script(pong.act, (1.0, 0.42, 0.25, 0.16, 0.09, 0.01)),
-    "Qbert": _Script(qbert.act, (1.0, 0.25, 0.14, 0.09, 0.05, 0.01)),
+    "Pong": _Script(pong.act, (1.0, 0.42, 0.25, 0.16, 0.09, 0.004)),
+    "Qbert": _Script(qbert.act, (1.0, 0.35, 0.25, 0.18, 0.14, 0.11, 0.08, 0.055, 0.03, 0.01)),
     "Seaquest": _Script(seaquest.act, (1.0, 0.45, 0.25, 0.15, 0.07, 0.01)),
 }
 

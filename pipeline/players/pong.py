@@ -15,7 +15,7 @@ PADDLE_CENTRE = 7  # From PADDLE_Y to the middle of the paddle, in the ball's co
 COAST = 0.75  # The paddle lags the controls: it slides on by this share of its last move.
 TOLERANCE = 11.5  # Half the distance that one press moves the paddle.
 HORIZON = 44  # Frames of the ball's flight to look ahead, at most.
-AIM_RISING, AIM_FALLING = -8.5, 1.5  # Where to put the paddle's middle, relative to the ball.
+AIM_RISING, AIM_FALLING = -8.0, 1.5  # Where to put the paddle's middle, relative to the ball.
 SMASH_Y = 140  # Below this line a steep return only beats the opponent if it is also fast.
 
 
