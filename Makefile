@@ -1,0 +1,72 @@
+# A thin layer over the noisydt command: GAME=Pong becomes --game=Pong, and so on.
+
+PYTHON := python3
+VENV := .venv
+DOPAMINE_VENV := .venv-dopamine
+
+dataset_variables := GAME NOISE RATIO SOURCE STORE STEPS SEED REPLAY_RUN STRENGTH UNIT HEAD WORKERS BEAM
+train_variables := DATASET RECIPE OUT SEED MAX_STEPS SET
+eval_variables := RUN PROTOCOL EPISODES SEED TARGET FINAL_ONLY MAX_EPISODE_STEPS VIDEO OUT
+record_variables := GAME OUT STEPS CHECKPOINTS SEED WORKERS
+demo_variables := OUT
+commands := dataset train eval record demo
+positional := DATASET RUN
+switches := FINAL_ONLY
+
+# Only what is typed after `make` counts, and a misspelt name is an error, never ignored.
+typed := $(foreach name,$(.VARIABLES),$(if $(filter command,$(firstword $(origin $(name)))),$(name)))
+accepted := $(foreach goal,$(MAKECMDGOALS),$($(goal)_variables))
+unknown := $(filter-out $(accepted) PYTHON VENV DOPAMINE_VENV,$(typed))
+ifneq ($(and $(unknown),$(filter $(commands),$(MAKECMDGOALS))),)
+$(error make $(MAKECMDGOALS) does not take $(unknown). It takes $(strip $(accepted)))
+endif
+
+# Values reach the command as typed: neither make nor the shell expands them.
+unexport $(typed)
+MAKEOVERRIDES :=
+quote = '$(subst ','\'',$(1))'
+flag = --$(shell echo $(1) | tr A-Z_ a-z-)
+switch = $(if $(filter 0 no false,$(value $(1))),,$(call flag,$(1)))
+option = $(if $(filter $(1),$(positional)),,$(call flag,$(1))=)$(call quote,$(value $(1)))
+argument = $(if $(value $(1)),$(call $(if $(filter $(1),$(switches)),switch,option),$(1)))
+
+.PHONY: help setup test test-install conformance lint $(commands)
+.NOTPARALLEL:
+
+help:
+	@echo 'make demo                                            the whole job on sample data'
+	@echo 'make dataset GAME=Seaquest NOISE=speckle RATIO=0.6   shards to a store'
+	@echo 'make train RECIPE=fast                               a store to checkpoints'
+	@echo 'make eval                                            checkpoints to a score'
+	@echo 'make setup, test, lint, conformance                  see docs/development.md'
+
+$(commands): $(VENV)/.installed
+	@$(VENV)/bin/noisydt $@ $(foreach name,$(filter $(typed),$($@_variables)),$(call argument,$(name)))
+
+setup: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	@echo 'Installing into $(VENV). This takes a few minutes, once.' >&2
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("noisydt needs Python 3.11 or newer. Name one: make PYTHON=python3.11")'
+	@$(PYTHON) -m venv $(VENV)
+	@$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]' >&2
+	@touch $@
+
+test: $(VENV)/.installed
+	$(VENV)/bin/python -m pytest
+
+test-install: $(VENV)/.installed
+	$(VENV)/bin/python -m pytest -m install
+
+lint: $(VENV)/.installed
+	$(VENV)/bin/python -m ruff check .
+	$(VENV)/bin/python -m ruff format --check .
+	$(VENV)/bin/python -m mypy
+
+conformance: $(VENV)/.installed $(DOPAMINE_VENV)/.installed
+	DOPAMINE_PYTHON=$(DOPAMINE_VENV)/bin/python $(VENV)/bin/python -m pytest -m conformance
+
+$(DOPAMINE_VENV)/.installed:
+	$(PYTHON) -m venv $(DOPAMINE_VENV)
+	$(DOPAMINE_VENV)/bin/python -m pip install --quiet dopamine-rl==4.1.2
+	touch $@

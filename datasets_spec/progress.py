@@ -1,0 +1,24 @@
+"""Messages and progress bars. Both go to standard error; standard output is for results."""
+
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+
+def say(message: str) -> None:
+    tqdm.write(message, file=sys.stderr)
+
+
+def progress_bar(title: str, total: int, unit: str, done: int = 0) -> Any:
+    # A batch job's log should not fill with redraws.
+    interval = 0.2 if sys.stderr.isatty() else 15
+    return tqdm(
+        desc=title,
+        total=total,
+        initial=done,
+        unit=unit,
+        mininterval=interval,
+        maxinterval=60,
+        smoothing=0.05,
+    )

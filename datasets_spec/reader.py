@@ -1,0 +1,169 @@
+"""The public reader. Every file is checked against its checksum before it is used."""
+
+import json
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from datasets_spec import layout
+from datasets_spec.errors import DamagedStoreError, NoisydtError, require_version
+from datasets_spec.games import FRAME_SHAPE
+from datasets_spec.layout import CHUNK_FRAMES, FRAMES
+from datasets_spec.places import Location, Place
+from datasets_spec.variants import CLEAN, Variant
+from datasets_spec.windows import Steps
+
+READ_THREADS = 8
+
+
+class Store:
+    """One variant of a dataset. Get it from `open_store`."""
+
+    def __init__(self, place: Place, attrs: dict[str, Any]) -> None:
+        self.place = place
+        self.files: layout.Manifest = {
+            path: (size, checksum) for path, (size, checksum) in attrs.pop("files").items()
+        }
+        self.attrs = attrs
+        self.game: str = attrs["game"]
+        self.action_count: int = attrs["action_count"]
+        self.step_count: int = attrs["steps"]
+        self.episode_count: int = attrs["episodes"]
+        self.is_sample: bool = attrs["sample"]
+        self.variant = Variant(attrs["noise"], attrs["ratio"], attrs["strength"], attrs["unit"])
+        self._arrays: dict[str, NDArray[Any]] = {}
+
+    @property
+    def identity(self) -> str:
+        """Equal for stores with the same content, wherever they lie and whoever built them."""
+        return layout.digest([self.game, self.is_sample, self.files])
+
+    @property
+    def build_command(self) -> str:
+        selection, source = self.attrs["selection"], self.attrs["source"]
+        options = {"game": self.game}
+        if self.variant != CLEAN:
+            options |= vars(self.variant)
+        options |= {"source": source["location"], "store": str(self.place.parent.parent.parent)}
+        options |= {name.replace("_", "-"): value for name, value in selection.items()}
+        return "noisydt dataset " + shlex.join(f"--{name}={options[name]}" for name in options)
+
+    @property
+    def remedy(self) -> str:
+        return f"noisydt rm {shlex.quote(str(self.place))} && {self.build_command}"
+
+    def read_file(self, path: str) -> bytes:
+        return read_checked(self.place, path, self.files[path], self.remedy)
+
+    def check_listing(self) -> None:
+        """Finds missing and cut-off files without reading any."""
+        sizes = self.place.sizes()
+        for path, (size, _) in self.files.items():
+            if sizes.get(path) != size:
+                self.read_file(path)
+
+    def array(self, name: str) -> NDArray[Any]:
+        """A whole array other than the frames, such as `data/rewards` or `meta/returns`."""
+        if name == FRAMES or name not in layout.ARRAYS:
+            raise KeyError(f"Use one of {', '.join(n for n in layout.ARRAYS if n != FRAMES)}")
+        if name not in self._arrays:
+            array = layout.ARRAYS[name]
+            rows = self.step_count if array.dimensions[0] == "step" else self.episode_count
+            chunks = [self._chunk(name, index) for index in range(-(-rows // array.chunk_rows))]
+            self._arrays[name] = np.concatenate(chunks)[:rows]
+        return self._arrays[name]
+
+    def episodes(self) -> Iterator[Steps]:
+        return map(self.episode, range(self.episode_count))
+
+    def episode(self, index: int) -> Steps:
+        return self.load([index])
+
+    def load(self, episodes: Iterable[int] | None = None) -> Steps:
+        """These episodes, or all, in memory: 7 kB a step."""
+        chosen = slice(None) if episodes is None else list(episodes)
+        ends = self.array("meta/episode_ends")
+        spans = list(zip(np.append(0, ends[:-1])[chosen], ends[chosen], strict=True))
+        rows = np.concatenate([np.arange(start, stop) for start, stop in spans])
+        return Steps(
+            self._frames_and_blank(spans, len(rows)),
+            self.array("data/actions")[rows],
+            self.array("data/rewards")[rows],
+            self.array("data/returns_to_go")[rows],
+            self.array("data/timesteps")[rows],
+            self.array("data/noisy")[rows],
+            np.cumsum([stop - start for start, stop in spans]),
+        )
+
+    def frame(self, step: int) -> NDArray[np.uint8]:
+        index, offset = divmod(range(self.step_count)[step], CHUNK_FRAMES)
+        return self._chunk(FRAMES, index)[offset].copy()
+
+    def _chunk(self, name: str, index: int) -> NDArray[Any]:
+        return layout.decode_chunk(name, self.read_file(layout.chunk_path(name, index)))
+
+    def _frames_and_blank(self, spans: list[tuple[int, int]], count: int) -> NDArray[np.uint8]:
+        frames = np.zeros((count + 1, *FRAME_SHAPE), np.uint8)
+        wanted: dict[int, list[tuple[int, NDArray[np.uint8]]]] = defaultdict(list)
+        filled = 0
+        for start, stop in spans:
+            while start < stop:
+                index, offset = divmod(start, CHUNK_FRAMES)
+                length = min(stop - start, CHUNK_FRAMES - offset)
+                wanted[index].append((offset, frames[filled : filled + length]))
+                start, filled = start + length, filled + length
+
+        def fill(index: int) -> None:
+            chunk = self._chunk(FRAMES, index)
+            for offset, target in wanted[index]:
+                target[:] = chunk[offset : offset + len(target)]
+
+        with ThreadPoolExecutor(READ_THREADS) as threads:
+            list(threads.map(fill, wanted))
+        return frames
+
+
+def damage(data: bytes | None, entry: layout.Entry) -> str | None:
+    if data is None:
+        return "missing"
+    if len(data) < entry[0]:
+        return "cut off"
+    return None if layout.entry_of(data) == entry else "altered"
+
+
+def read_checked(store: Place, path: str, entry: layout.Entry, remedy: str) -> bytes:
+    data = (store / path).read_if_present()
+    if (problem := damage(data, entry)) or data is None:
+        raise DamagedStoreError(f"{store} is damaged: {path} is {problem}. Rebuild it: {remedy}")
+    return data
+
+
+def open_store(location: Location | Place) -> Store:
+    """Opens the store at a path, or at an s3:// or gs:// URL."""
+    place = Place.at(location)
+    text = (place / layout.ROOT_FILE).read_if_present()
+    if text is None:
+        raise NoisydtError(
+            f"{place} is not a finished store. Give the .zarr path that `noisydt dataset` printed; "
+            "`noisydt ls` lists them."
+        )
+    altered = DamagedStoreError(
+        f"{place} is damaged, or not a noisydt store: its {layout.ROOT_FILE} is not as written. "
+        f"To rebuild it, run `noisydt rm {shlex.quote(str(place))}` and then `noisydt dataset`."
+    )
+    try:
+        root = json.loads(text)
+        attrs = root.pop("attributes")
+        version = attrs["format_version"]
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise altered from None
+    require_version(version, layout.FORMAT_VERSION, str(place))
+    is_group = (root.get("zarr_format"), root.get("node_type")) == (3, "group")
+    if not is_group or attrs.pop("checksum", None) != layout.digest(attrs):
+        raise altered
+    return Store(place, attrs)

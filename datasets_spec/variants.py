@@ -1,0 +1,110 @@
+"""A variant: which noise, on how much of the data. Parsed from what people type."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from datasets_spec.errors import NoisydtError
+from datasets_spec.noise import NOISES
+
+PAPER_RATIOS = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
+UNITS = ("episode", "frame")
+
+Choice = str | float | Sequence[str | float] | None
+
+
+@dataclass(frozen=True)
+class Variant:
+    noise: str = "clean"
+    ratio: float = 0.0
+    strength: float = 0.0
+    unit: str = "episode"
+
+    @property
+    def name(self) -> str:
+        if self == CLEAN:
+            return "clean"
+        name = f"{self.noise}-{self.ratio!r}"
+        if self.strength != NOISES[self.noise].paper_strength:
+            name += f"-strength{self.strength!r}".removesuffix(".0")
+        return name if self.unit == "episode" else f"{name}-{self.unit}"
+
+    def noisy_steps(self, steps: int, seed: int) -> NDArray[np.bool_]:
+        """Exactly round(ratio × steps) steps, which include those of any lower ratio."""
+        rank = np.arange(steps, dtype=np.int32)
+        if self.unit == "frame":
+            # RandomState, because NumPy keeps only its streams the same across releases.
+            np.random.RandomState([seed, 1]).shuffle(rank)
+        return rank < round(self.ratio * steps)
+
+
+CLEAN = Variant()
+
+
+def parse_ratio(text: str) -> float:
+    try:
+        number = Decimal(text.removesuffix("%"))
+        ratio = float(number / 100 if text.endswith("%") else number)
+    except (ArithmeticError, ValueError):
+        ratio = math.nan
+    if 0 <= ratio <= 1:
+        return ratio
+    hint = f"For {ratio:g} percent write {ratio:g}%." if 1 < ratio <= 100 else "Write 0.6 or 60%."
+    raise NoisydtError(
+        f"The ratio must be a number from 0 to 1, not {text!r}. {hint} "
+        "A comma separates ratios; the decimal mark is a point."
+    )
+
+
+def parse_strength(noise: str, strength: float | None) -> float:
+    law = NOISES[noise]
+    if strength is None:
+        return float(law.paper_strength)
+    if not 0 < strength <= law.max_strength:
+        raise NoisydtError(
+            f"The strength of {noise} noise is {law.strength_means}: above 0 and at most "
+            f"{law.max_strength:g}, not {strength:g}. The paper's is {law.paper_strength:g}."
+        )
+    return float(strength)
+
+
+def _words(choice: Choice, everything: Sequence[object]) -> list[str]:
+    if choice is None:
+        return []
+    items = str(choice).split(",") if isinstance(choice, str | float | int) else choice
+    words = [word for item in items if (word := str(item).strip().lower())]
+    return [str(each) for word in words for each in (everything if word == "all" else [word])]
+
+
+def parse_variants(
+    noise: Choice, ratio: Choice, strength: float | None = None, unit: str = "episode"
+) -> list[Variant]:
+    """Every noise at every ratio, in the order given and without repeats."""
+    noises = _words(noise, list(NOISES))
+    ratios = [parse_ratio(word) for word in _words(ratio, PAPER_RATIOS)]
+    known = ", ".join(NOISES)
+    if unit not in UNITS:
+        raise NoisydtError(f"Unknown unit {unit!r}. Use {' or '.join(UNITS)}.")
+    if noises in ([], ["clean"], ["none"]):
+        if any(ratios) or strength is not None:
+            raise NoisydtError(f"A ratio or strength needs a noise. Give --noise: {known} or all.")
+        return [CLEAN]
+    for name in noises:
+        if name not in NOISES:
+            raise NoisydtError(
+                f"Unknown noise {name!r}. Use {known} or all; ratio 0 gives the clean store."
+            )
+    if not ratios:
+        raise NoisydtError("A noise needs a ratio. Give --ratio, such as 0.6, 60% or all.")
+    if strength is not None and len(set(noises)) > 1:
+        raise NoisydtError("A strength means something else in each noise. Give one noise with it.")
+    variants = (
+        Variant(name, share, parse_strength(name, strength), unit) if share else CLEAN
+        for name in noises
+        for share in ratios
+    )
+    return list(dict.fromkeys(variants))

@@ -1,0 +1,1 @@
+"""Checkpoints → scores: the emulator, the policy and the protocols."""

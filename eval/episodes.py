@@ -1,0 +1,64 @@
+"""Plays whole episodes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from eval.emulator import Game
+from eval.policy import Policy
+from eval.protocols import Protocol
+from training.model import DecisionTransformer
+
+SIDE_BY_SIDE = 32
+
+
+@dataclass
+class Episode:
+    seed: int
+    score: float = 0.0
+    clipped_return: float = 0.0
+    terminated: bool = False
+    actions: list[int] = field(default_factory=list)
+
+
+def play(
+    model: DecisionTransformer, game: str, protocol: Protocol, episodes: list[Episode]
+) -> Iterator[int]:
+    """Plays the episodes to their ends, yielding how many end at each step."""
+    for start in range(0, len(episodes), SIDE_BY_SIDE):
+        yield from _play_together(model, game, protocol, episodes[start : start + SIDE_BY_SIDE])
+
+
+def _play_together(
+    model: DecisionTransformer, name: str, protocol: Protocol, fresh: list[Episode]
+) -> Iterator[int]:
+    playing = [(e, Game(name, protocol, e.seed), np.random.RandomState(e.seed)) for e in fresh]
+    policy = Policy(model, len(playing))
+    while playing:
+        episodes, games, randoms = zip(*playing, strict=True)
+        logits = policy.logits(
+            np.stack([game.frame for game in games]),
+            [
+                protocol.target - (e.clipped_return if protocol.clipped else e.score)
+                for e in episodes
+            ],
+            [episode.actions[-1] if episode.actions else 0 for episode in episodes],
+        )
+        # Adding Gumbel noise and taking the largest is sampling from the softmax.
+        noise = np.stack([random.gumbel(size=logits.shape[1]) for random in randoms])
+        for episode, game, action in zip(episodes, games, (logits + noise).argmax(1), strict=True):
+            episode.actions.append(int(action))
+            game.send(episode.actions[-1])
+        going_on = []
+        for place, (episode, game, _) in enumerate(playing):
+            points = game.receive()
+            episode.score += points
+            episode.clipped_return += max(-1, min(1, points))
+            episode.terminated = game.over
+            if not (game.over or game.timed_out or len(episode.actions) >= protocol.max_steps):
+                going_on.append(place)
+        if len(going_on) < len(playing):
+            yield len(playing) - len(going_on)
+            playing = [playing[place] for place in going_on]
+            policy.keep(going_on)

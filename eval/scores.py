@@ -1,0 +1,186 @@
+"""`evaluate`: scores each of a run's checkpoints, and writes the results."""
+
+import json
+import os
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from datasets_spec.errors import NoisydtError
+from datasets_spec.games import CHANGED_ROMS, MAX_EPISODE_STEPS, PAPER_GAMES
+from datasets_spec.layout import digest
+from datasets_spec.places import Location, Place
+from datasets_spec.progress import progress_bar
+from eval.episodes import Episode, play
+from eval.protocols import Protocol, make_protocol
+from training.hardware import best_device
+from training.runs import Checkpoint, Run, open_run
+
+FORMAT_VERSION = 1
+
+
+def evaluate(
+    run: Location,
+    protocol: str | None = None,
+    *,
+    episodes: int = 5,
+    seed: int | None = None,
+    target: float | None = None,
+    final_only: bool = False,
+    max_episode_steps: int | None = None,
+    video: Location | None = None,
+    out: Location | None = None,
+) -> Path:
+    """The results' JSON file. The arguments are `noisydt eval`'s."""
+    opened = open_run(run)
+    rules = make_protocol(opened, protocol, target, max_episode_steps)
+    seed = opened.config["seed"] if seed is None else seed
+    checkpoints = opened.checkpoints()[-1 if final_only else 0 :]
+    if not checkpoints:
+        raise NoisydtError(f"{opened.folder} has no checkpoint yet. Let `noisydt train` go on.")
+    unique = digest([asdict(rules), episodes, [c.updates for c in checkpoints]])[:8]
+    file = _output(out or opened.folder / f"eval-{rules.name}-seed{seed}-{unique}.json", ".json")
+    video_file = _output(video, ".mp4") if video else None
+
+    played = _play_all(opened, checkpoints, rules, episodes, seed)
+    results = _results(opened, rules, seed, played)
+    Place.at(file).write(json.dumps(results, indent=2).encode())
+    if video_file:
+        from eval.video import write_video  # slow to import
+
+        # The median episode: the best one would flatter the agent.
+        typical = sorted(played[checkpoints[-1]], key=lambda e: e.score)[episodes // 2]
+        title = f"{results['game']}, {typical.score:g} points, {rules.name} protocol"
+        title += ", trained on sample data" * results["sample"]
+        write_video(video_file, results["game"], rules, typical, title)
+    return file
+
+
+def _output(location: Location, suffix: str) -> Path:
+    file = Path(location).expanduser().absolute()
+    if file.suffix.lower() != suffix or file.is_dir() or file.name == "config.json":
+        raise NoisydtError(f"Cannot write to {file}. Give the name of a new {suffix} file.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(file.parent, os.W_OK):  # better to hear it before the games than after
+        raise NoisydtError(f"You cannot write in {file.parent}. Give a {suffix} file elsewhere.")
+    return file
+
+
+def _play_all(
+    run: Run, checkpoints: list[Checkpoint], protocol: Protocol, count: int, seed: int
+) -> dict[Checkpoint, list[Episode]]:
+    model = run.new_model().to(best_device())
+    played = {}
+    with progress_bar("Evaluate", count * len(checkpoints), "episode") as bar:
+        for checkpoint in checkpoints:
+            model.load_state_dict(run.load(checkpoint.file)["model"])
+            # 31 bits: the emulator's seed is a signed integer, and a negative one means "any".
+            seeds = [int(digest([seed, checkpoint.epoch, n]), 16) % 2**31 for n in range(count)]
+            episodes = [Episode(each) for each in seeds]
+            for ended in play(model, run.dataset["game"], protocol, episodes):
+                bar.update(ended)
+            played[checkpoint] = episodes
+    return played
+
+
+def _statistics(game: str, episodes: list[Episode]) -> dict[str, Any]:
+    scores = np.array([episode.score for episode in episodes])
+    normalized = None
+    if reference := PAPER_GAMES.get(game):
+        gain = scores.mean() - reference.random_score
+        normalized = gain / (reference.human_score - reference.random_score)
+    return {
+        "mean": scores.mean(),
+        "std": scores.std(),
+        "human_normalized": normalized,
+        "mean_clipped_return": np.mean([episode.clipped_return for episode in episodes]),
+    }
+
+
+def _results(
+    run: Run, protocol: Protocol, seed: int, played: dict[Checkpoint, list[Episode]]
+) -> dict[str, Any]:
+    game = run.dataset["game"]
+    everything = [episode for episodes in played.values() for episode in episodes]
+    updates = list(played)[-1].updates
+    return {
+        "format_version": FORMAT_VERSION,
+        "game": game,
+        "sample": run.dataset["sample"],
+        "protocol": protocol.name,
+        **_statistics(game, everything),
+        "notes": _notes(run, protocol, updates, everything),
+        "complete": updates == run.total_updates,
+        "seed": seed,
+        "protocol_settings": asdict(protocol),
+        "epochs": [
+            {"epoch": checkpoint.epoch, "updates": checkpoint.updates} | _statistics(game, episodes)
+            for checkpoint, episodes in played.items()
+        ],
+        "episodes": [
+            {
+                "epoch": checkpoint.epoch,
+                "score": episode.score,
+                "clipped_return": episode.clipped_return,
+                "steps": len(episode.actions),
+                "terminated": episode.terminated,
+                "seed": episode.seed,
+            }
+            for checkpoint, episodes in played.items()
+            for episode in episodes
+        ],
+        "run": run.config,
+        "device": best_device().type,
+        "versions": {name: version(name) for name in ("noisydt", "ale-py", "torch")},
+    }
+
+
+def _notes(run: Run, protocol: Protocol, updates: int, episodes: list[Episode]) -> list[str]:
+    """What a reader must know before quoting the score."""
+    dataset, notes = run.dataset, []
+    if dataset["sample"]:
+        notes.append("Trained on sample data, not DQN-Replay: this does not reproduce the paper.")
+    elif dataset["game"] in CHANGED_ROMS:
+        notes.append(f"The emulator's {dataset['game']} ROM differs from the one the data used.")
+    if updates < run.total_updates:
+        notes.append(f"Training is unfinished: {updates:,} of {run.total_updates:,} updates.")
+    if not protocol.clipped:
+        notes.append(
+            f"The target, {protocol.target:g}, is in game points. The data's returns are clipped "
+            f"rewards, and its best is {dataset['return_percentiles'][-1]:g}."
+        )
+    if cut := sum(not episode.terminated for episode in episodes):
+        shortened = f", lowered from {MAX_EPISODE_STEPS:,}" * (
+            protocol.max_steps < MAX_EPISODE_STEPS
+        )
+        notes.append(f"{cut} episode(s) hit the limit of {protocol.max_steps:,} steps{shortened}.")
+    return notes
+
+
+def summary(file: Path) -> str:
+    results = json.loads(file.read_bytes())
+    dataset, rules = results["run"]["dataset"], results["protocol_settings"]
+
+    def row(label: str, part: dict[str, Any]) -> str:
+        normalized = part["human_normalized"]
+        return (
+            f"{label:>5} {part['mean']:>10.2f} ± {part['std']:<9.2f}"
+            f"{'n/a' if normalized is None else f'{normalized:.1%}':>17}"
+            f"{part['mean_clipped_return']:>16.2f}"
+        )
+
+    return "\n".join(
+        [
+            f"{results['game']}, {dataset['variant']}, {results['run']['recipe']} recipe, "
+            f"{results['protocol']} protocol, target {rules['target']:g}",
+            f"epoch {'game points':^22} human-normalised  clipped return",
+            *(row(str(epoch["epoch"]), epoch) for epoch in results["epochs"]),
+            row("all", results),
+            f"Mean ± standard deviation of {len(results['episodes'])} episode(s). "
+            f"The dataset's mean clipped return is {dataset['mean_return']:.2f}.",
+            *results["notes"],
+        ]
+    )

@@ -1,0 +1,3 @@
+from noisydt.cli import main
+
+main()

@@ -1,0 +1,163 @@
+"""The `noisydt` command. Each command imports its stage when it runs, so that it starts at once."""
+
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+SEED = click.IntRange(0, 2**32 - 1)
+COUNT = click.IntRange(1, 2**31 - 1)
+
+
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except KeyboardInterrupt:
+            click.echo("\nInterrupted. The same command goes on from the work it saved.", err=True)
+            os._exit(130)  # Beam's threads cannot be stopped; every write is safe against a kill
+        except Exception as error:
+            from datasets_spec.errors import NoisydtError, explain
+
+            if isinstance(error, NoisydtError):
+                raise click.ClickException(str(error)) from None
+            if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
+                raise click.ClickException(explain(error)) from None
+            if isinstance(error, MemoryError):
+                raise click.ClickException(
+                    "Out of memory. Give the job more, or less to do."
+                ) from None
+            raise
+
+
+def _word(_context: click.Context, _option: click.Parameter, value: str | None) -> str | None:
+    return value and value.strip().lower()
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    """Defaults are kept in one place: the Python functions."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _split(values: tuple[str, ...]) -> list[str]:
+    try:
+        return [word for value in values for word in shlex.split(value)]
+    except ValueError as error:
+        raise click.UsageError(f"{error} in {' '.join(values)}") from None
+
+
+def _settings(values: tuple[str, ...]) -> dict[str, str]:
+    words = [word for text in _split(values) for word in text.split(",") if word]
+    if bad := [word for word in words if "=" not in word]:
+        raise click.UsageError(f"Write each setting as name=value, not {bad[0]!r}.")
+    return dict(word.split("=", 1) for word in words)
+
+
+option = click.option
+store_option = option(
+    "--store", envvar="NOISYDT_STORE", help="Folder or bucket of stores [$NOISYDT_STORE or stores]."
+)
+workers_option = option(
+    "--workers", type=click.IntRange(1, 1024), help="Local workers [all cores]."
+)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="noisydt")
+def main() -> None:
+    """Offline RL on noise-augmented Atari data: dataset, then train, then eval."""
+
+
+@main.command()
+@option("--game", required=True, help="Such as Breakout, Pong, Qbert or Seaquest.")
+@option("--noise", help="gaussian, shot, impulse or speckle; a comma list; or all.")
+@option("--ratio", help="The noisy share of the steps: 0.6 or 60%; a comma list; or all.")
+@option(
+    "--source",
+    envvar="NOISYDT_SOURCE",
+    help="Folder or URL of shards, or `sample` [$NOISYDT_SOURCE or the public RL Unplugged copy].",
+)
+@store_option
+@option("--steps", help="How many steps to select, or all [500000].")
+@option("--seed", type=SEED, help="Of the selection, its order and its noise [0].")
+@option("--replay-run", type=click.IntRange(1, 5), help="Which DQN run [1, or the only one].")
+@option("--strength", type=float, help="The noise law's own parameter [the paper's].")
+@option("--unit", callback=_word, help="What is drawn to be noisy: episode or frame [episode].")
+@option("--head", type=float, help="Draw from this many times each checkpoint's share [2].")
+@workers_option
+@option("--beam", multiple=True, help="Beam's own options, such as '--runner=DaskRunner'.")
+def dataset(beam: tuple[str, ...], **options: Any) -> None:
+    """Build a store for each noise and ratio, or find the one that exists."""
+    from noisydt.recent import remember
+    from pipeline.build import build_dataset
+
+    stores = build_dataset(**_given(options), beam=_split(beam))
+    remember("dataset", stores[-1])
+    click.echo("\n".join(stores))
+
+
+@main.command()
+@click.argument("dataset", required=False)
+@option("--recipe", callback=_word, help="paper (minutes on a GPU) or fast (on a CPU) [paper].")
+@option("--out", help="The run's folder [one under runs/, named for the config].")
+@option("--seed", type=SEED, help="Of the weights, the batches and dropout [0].")
+@option("--max-steps", type=COUNT, help="Pause after this many updates.")
+@option("--set", "settings", multiple=True, help="A hyperparameter, such as batch_size=64.")
+def train(dataset: str | None, settings: tuple[str, ...], **options: Any) -> None:
+    """Train a Decision Transformer on DATASET [the one you last made here], or resume."""
+    from noisydt.recent import recall, remember
+
+    dataset = dataset or recall("dataset")
+    from training import loop
+
+    run = loop.train(dataset, **_given(options), settings=_settings(settings))
+    remember("run", run)
+    click.echo(run)
+
+
+@main.command("eval")
+@click.argument("run", required=False)
+@option("--protocol", callback=_word, help="paper or matched [the recipe's].")
+@option("--episodes", type=click.IntRange(1, 100_000), help="For each checkpoint [5].")
+@option("--seed", type=SEED, help="Of the emulator and the sampled actions [the run's].")
+@option("--target", type=float, help="The return to ask for, in the protocol's unit.")
+@option("--final-only", is_flag=True, help="Score only the last checkpoint.")
+@option("--max-episode-steps", type=COUNT, help="Cut episodes short, for a quick trial [27000].")
+@option("--video", help="Write the last checkpoint's median episode to this .mp4 file.")
+@option("--out", help="The results' .json file [one in the run's folder].")
+def evaluate(run: str | None, **options: Any) -> None:
+    """Score each checkpoint of RUN [the one you last made here] in the clean game."""
+    from noisydt.recent import recall
+
+    run = run or recall("run")
+    from eval import scores
+
+    results = scores.evaluate(run, **_given(options))
+    click.echo(f"{scores.summary(results)}\n{results}")
+
+
+@main.command()
+@option("--game", required=True, help="Games other than the paper's four get a random player.")
+@option("--out", default="shards", help="Folder to write <Game>/1/replay_logs in [shards].")
+@option("--steps", help="How many steps to record in all [100000].")
+@option("--checkpoints", type=click.IntRange(1, 50), help="Skill rises over this many [10].")
+@option("--seed", type=SEED, help="Of the emulator and the players [0].")
+@workers_option
+def record(**options: Any) -> None:
+    """Record sample shards in Dopamine's format, from scripted players."""
+    from pipeline import sample
+
+    click.echo(sample.record(**_given(options)))
+
+
+@main.command()
+@option("--out", default="demo", type=Path, help="Folder for all that it makes [demo].")
+def demo(out: Path) -> None:
+    """Record sample Breakout, build a noisy store, train, and score the agent."""
+    from eval.scores import summary
+    from noisydt.demo import run_demo
+
+    results = run_demo(out)
+    click.echo(f"{summary(results)}\n{results}")

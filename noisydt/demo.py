@@ -1,0 +1,26 @@
+"""The whole job in a few minutes, with no download."""
+
+from pathlib import Path
+
+from datasets_spec import open_store
+from datasets_spec.progress import say
+from eval.scores import evaluate
+from noisydt.pictures import draw_noises
+from noisydt.recent import remember
+from pipeline.build import build_dataset
+from training.loop import train
+
+
+def run_demo(folder: Path) -> Path:
+    folder = folder.expanduser().absolute()
+    picture, video = folder / "noises.png", folder / "agent.mp4"
+    clean, noisy = build_dataset(
+        "Breakout", "speckle", [0, 0.4], source="sample", store=folder / "stores", steps=60_000
+    )
+    remember("dataset", noisy)
+    draw_noises(open_store(clean), picture)
+    run = train(noisy, "fast", out=folder / "run")
+    remember("run", run)
+    results = evaluate(run, video=video)
+    say(f"The four noises: {picture}\nThe agent playing: {video}")
+    return results

@@ -1,0 +1,35 @@
+"""What this user last made in this folder: the default input of the next command."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote
+
+from datasets_spec.errors import NoisydtError
+from datasets_spec.machine import user_name
+from datasets_spec.places import Place
+from datasets_spec.progress import say
+
+MADE_BY = {"dataset": "dataset", "run": "train", "study": "study"}
+
+
+def _file(kind: str) -> Path:
+    return Path(f".noisydt-{quote(user_name(), safe='')}-{kind}.json").absolute()
+
+
+def remember(kind: str, path: object) -> None:
+    try:
+        Place.at(_file(kind)).write(json.dumps(str(path)).encode())
+    except OSError:
+        say(f"This folder is read-only, so name the {kind} in the next command.")
+
+
+def recall(kind: str) -> str:
+    with suppress(OSError, ValueError):
+        path = str(json.loads(_file(kind).read_bytes()))
+        say(f"Using the {kind} you last made here: {path}")
+        return path
+    raise NoisydtError(
+        f"You have made no {kind} in this folder. Run `noisydt {MADE_BY[kind]}` first, or name "
+        f"one ({kind.upper()}= with make)."
+    )

@@ -1,0 +1,1 @@
+"""Shards → stores, on Apache Beam; and the recorder of sample shards."""

@@ -1,0 +1,123 @@
+"""`build_dataset`: returns the stores that exist, and builds the rest."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from datasets_spec.errors import BadShardError, NoisydtError
+from datasets_spec.games import parse_game
+from datasets_spec.machine import usable_cores
+from datasets_spec.places import Location, Place
+from datasets_spec.progress import say
+from datasets_spec.reader import open_store
+from datasets_spec.variants import CLEAN, Choice, parse_variants
+from pipeline import sample
+from pipeline.drafts import Draft
+from pipeline.request import Selection, parse_steps
+from pipeline.sources import PUBLIC_SOURCE, Source, find_source
+
+
+def build_dataset(
+    game: str,
+    noise: Choice = None,
+    ratio: Choice = None,
+    *,
+    source: Location = PUBLIC_SOURCE,
+    store: Location = "stores",
+    steps: int | str = 500_000,
+    seed: int = 0,
+    replay_run: int | None = None,
+    strength: float | None = None,
+    unit: str = "episode",
+    head: float | None = None,
+    workers: int | None = None,
+    beam: Sequence[str] = (),
+) -> list[str]:
+    """The path of a store for each noise and ratio. The arguments are `noisydt dataset`'s."""
+    game, step_count = parse_game(game), parse_steps(steps)
+    variants = parse_variants(noise, ratio, strength, unit)
+    if head is not None and not 1 <= head <= 1e6:
+        raise NoisydtError(f"--head is a multiple of a checkpoint's share: 1 or more, not {head}.")
+    root, location = Place.at(store), os.fspath(source)
+
+    found: Source | None = None
+    if location.strip().lower() == sample.NAME:
+        # Each seed records its own games, so there is no need for a wider head to draw from.
+        run, fingerprint = replay_run or 1, sample.fingerprint()
+        selection = Selection(game, step_count, seed, 1.0, run, True, fingerprint)
+    else:
+        found = find_source(location, game, replay_run)
+        fingerprint = found.fingerprint()
+        selection = Selection(game, step_count, seed, 2.0, found.run, found.is_sample, fingerprint)
+        say(f"Source: {len(found.checkpoints())} checkpoint(s), run {found.run}, in {found.folder}")
+    if head and step_count:
+        selection = replace(selection, head=float(head))
+
+    folder = root / game / selection.name
+    drafts = {variant: Draft.of(folder, variant) for variant in [CLEAN, *variants]}
+    if not all(drafts[variant].is_published() for variant in variants):
+        root.make_root()
+        _build(list(drafts.values()), selection, found, workers or usable_cores(), tuple(beam))
+    for draft in drafts.values():
+        if draft.is_published():
+            draft.clear()
+    for variant in variants:
+        opened = open_store(drafts[variant].final)
+        opened.check_listing()
+        if opened.variant != variant:
+            raise NoisydtError(
+                f"{opened.place} holds {opened.variant.name}. Give it its name back."
+            )
+    label = " of SAMPLE DATA, not DQN-Replay" if selection.is_sample else ""
+    say(f"{game}: {opened.step_count:,} steps in {opened.episode_count:,} episode(s){label}.")
+    return [str(drafts[variant].final) for variant in variants]
+
+
+def _build(
+    drafts: list[Draft],
+    selection: Selection,
+    found: Source | None,
+    workers: int,
+    flags: tuple[str, ...],
+) -> None:
+    # Beam and Numba take over a second to import, which an existing store should not cost.
+    from pipeline.clean import build_clean
+    from pipeline.noisy import build_noisy
+    from pipeline.runner import Runner
+
+    runner = Runner(workers, flags)
+    clean = drafts[0]
+
+    def make_clean(_: list[Draft]) -> None:
+        source = found or sample.record_for(selection, clean.work / "shards", workers)
+        build_clean(clean, selection, source, str(found.folder) if found else sample.NAME, runner)
+
+    try:
+        _finish([clean], make_clean)
+    except BadShardError:
+        # Mended shards get another folder, so nothing would ever resume this work.
+        clean.clear()
+        for folder in (clean.final.parent, clean.final.parent.parent):
+            with suppress(OSError):
+                os.rmdir(folder.url)
+        raise
+    clean.clear()
+    _finish(drafts[1:], lambda missing: build_noisy(missing, open_store(clean.final), runner))
+
+
+def _finish(drafts: list[Draft], make: Callable[[list[Draft]], None]) -> None:
+    while missing := [draft for draft in drafts if not draft.is_published()]:
+        try:
+            for draft in missing:
+                if draft.final.is_local and draft.final.children() and not draft.is_published():
+                    raise NoisydtError(
+                        f"{draft.final} is damaged: it has no zarr.json. Delete it with "
+                        "`noisydt rm`, then run the same command again."
+                    )
+                draft.begin()
+            make(missing)
+        except Exception:
+            # A colleague who finishes first takes the work folder away: carry on with the rest.
+            if not any(draft.is_published() for draft in missing):
+                raise

@@ -1,0 +1,43 @@
+"""Builds any number of variants from a selection's clean store, in one pass over it."""
+
+import math
+from functools import partial
+
+from datasets_spec import layout
+from datasets_spec.reader import Store
+from pipeline.chunks import TASK_FRAMES, NoisyJob, NoisyTask, chunks_of, twins, write_noisy
+from pipeline.drafts import Draft
+from pipeline.runner import Runner
+
+
+def build_noisy(drafts: list[Draft], clean: Store, runner: Runner) -> None:
+    steps, seed = clean.step_count, clean.attrs["selection"]["seed"]
+    folder = clean.place.parent
+    siblings = [folder / name for name in sorted(folder.children()) if name.endswith(layout.SUFFIX)]
+    tasks = [
+        NoisyTask(number, {path: clean.files[path] for path, _, _ in chunks_of(number, steps)}, [])
+        for number in range(math.ceil(steps / TASK_FRAMES))
+    ]
+    shared = [
+        path
+        for path in clean.files
+        if not path.startswith((layout.FRAMES, layout.NOISY))
+        and not path.endswith(layout.ROOT_FILE)
+    ]
+    files = {path: clean.read_file(path) for path in shared}
+    manifests = []
+    for draft in drafts:
+        mask = draft.variant.noisy_steps(steps, seed)
+        for task in tasks:
+            start = task.number * TASK_FRAMES
+            task.masks.append(layout.compress(mask[start : start + TASK_FRAMES]))
+        files |= layout.encode_array(layout.NOISY, mask)
+        for path, data in files.items():
+            draft.put(path, data, twins(None, siblings, path, data))
+        manifests.append({path: layout.entry_of(data) for path, data in files.items()})
+
+    job = NoisyJob(drafts, clean.place, clean.remedy, siblings, steps, seed)
+    runner.run("Add noise", partial(write_noisy, job=job), tasks, drafts[-1].count_receipts)
+    inherited = {name: value for name, value in clean.attrs.items() if name != "format_version"}
+    for draft, manifest in zip(drafts, manifests, strict=True):
+        draft.publish(inherited, manifest | draft.read_receipts(len(tasks)))

@@ -1,0 +1,97 @@
+"""Runs a stage of the build as a Beam pipeline. The only module that knows Beam."""
+
+import logging
+import re
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from datasets_spec import errors
+from datasets_spec.progress import progress_bar
+
+Task = TypeVar("Task")
+
+
+@dataclass(frozen=True)
+class Runner:
+    workers: int
+    flags: tuple[str, ...] = ()
+
+    def run(
+        self,
+        title: str,
+        work: Callable[[Task], None],
+        tasks: Sequence[Task],
+        count_done: Callable[[], int],
+    ) -> None:
+        """Tasks are small references; their results go to storage, where `count_done` looks."""
+        with _quiet(), _unwrapping(), _progress(title, len(tasks), count_done):
+            import apache_beam as beam  # here, because it logs as it is imported
+
+            with beam.Pipeline(options=self._options()) as pipeline:
+                pipeline | "List" >> beam.Create(tasks) | title >> beam.Map(_attempt, work)
+
+    def _options(self) -> Any:
+        from apache_beam.options.pipeline_options import PipelineOptions
+
+        defaults = [
+            # DirectRunner would download Prism, and the other modes listen on every interface.
+            "--runner=FnApiRunner",
+            "--direct_running_mode=in_memory",
+            f"--direct_num_workers={self.workers}",
+        ]
+        return PipelineOptions([*defaults, *self.flags])
+
+
+def _attempt(task: Task, work: Callable[[Task], None]) -> None:
+    """Runners rewrap a worker's exception, each in its own way. Only its text survives them all."""
+    try:
+        work(task)
+    except errors.NoisydtError as error:
+        raise RuntimeError(f"⟦{type(error).__name__}|{error}⟧") from None
+    except OSError as error:
+        raise RuntimeError(f"⟦NoisydtError|{errors.explain(error)}⟧") from None
+
+
+@contextmanager
+def _unwrapping() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not (found := re.findall(r"(?s)⟦(\w+)\|([^⟦]*?)⟧", str(error))):
+            raise
+        kind, message = found[-1]
+        raise getattr(errors, kind, errors.NoisydtError)(message) from None
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Beam logs each failure with a traceback before raising it, and warns about its own mode."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
+@contextmanager
+def _progress(title: str, total: int, count_done: Callable[[], int]) -> Iterator[None]:
+    stop = threading.Event()
+
+    def watch() -> None:
+        while not stop.wait(1):
+            with suppress(OSError, errors.NoisydtError):
+                bar.update(min(count_done(), total) - bar.n)
+
+    with progress_bar(title, total, "task") as bar:
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            watcher.join()
+        bar.update(total - bar.n)

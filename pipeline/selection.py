@@ -1,0 +1,48 @@
+"""Chooses and orders episodes, from their lengths alone."""
+
+import heapq
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+
+def even_share(available: Sequence[float], steps: int) -> int | None:
+    """The least n for which up to n steps from each checkpoint add up to `steps`, if any does."""
+    remaining: float = steps
+    for done, size in enumerate(sorted(available)):
+        share = math.ceil(remaining / (len(available) - done))
+        if size >= share:
+            return share
+        remaining -= size
+    return None
+
+
+def choose(lengths: Sequence[Sequence[int]], steps: float, seed: int) -> list[tuple[int, int]]:
+    """(checkpoint, episode) pairs in the store's order: just enough to reach `steps`.
+
+    The checkpoint that has given the fewest steps always gives the next episode.
+    """
+    random = np.random.RandomState([seed, 0])  # NumPy keeps only these streams stable
+    unused = [random.permutation(len(episodes)).tolist() for episodes in lengths]
+    givers = [checkpoint for checkpoint, episodes in enumerate(lengths) if len(episodes)]
+    turns = _spread(len(givers), random.random_sample())
+    queue = [(0, turn, givers[place]) for turn, place in enumerate(turns)]
+    chosen, total = [], 0
+    while queue and total < steps:
+        given, turn, checkpoint = heapq.heappop(queue)
+        episode = unused[checkpoint].pop()
+        chosen.append((checkpoint, episode))
+        length = lengths[checkpoint][episode]
+        total += length
+        if unused[checkpoint]:
+            heapq.heappush(queue, (given + length, turn, checkpoint))
+    return [chosen[place] for place in random.permutation(len(chosen))]
+
+
+def _spread(count: int, offset: float) -> list[int]:
+    """0 to count − 1 in an order whose every beginning is evenly spread: halves, quarters, …"""
+    bits = count.bit_length()
+    fractions = (int(f"{turn:0{bits}b}"[::-1], 2) / 2**bits for turn in range(2**bits))
+    places = (int((fraction + offset) % 1 * count) for fraction in fractions)
+    return list(dict.fromkeys(places))[:count]

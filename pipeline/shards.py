@@ -1,0 +1,66 @@
+"""What the readers of the two shard formats have in common."""
+
+import gzip
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from isal import igzip, isal_zlib
+from numpy.typing import NDArray
+
+from datasets_spec.errors import BadShardError
+from datasets_spec.games import FRAME_SHAPE
+from datasets_spec.places import Place
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    number: int
+    files: dict[str, Place]  # by role; "observation" is the one that holds the frames
+    previous: "Checkpoint | None" = None
+
+    @property
+    def frames_file(self) -> Place:
+        return self.files["observation"]
+
+
+@dataclass(frozen=True)
+class LoggedEpisode:
+    """A whole episode. Its frames stay compressed until the selection needs them."""
+
+    pieces: list[bytes]
+    actions: NDArray[Any]
+    rewards: NDArray[np.float32]
+    terminated: bool
+
+
+def corrupt(file: Place, detail: object) -> BadShardError:
+    return BadShardError(
+        f"{file} is cut off or corrupt ({detail}). Copy or download it again, or move that "
+        "checkpoint out of the source."
+    )
+
+
+def require_frame_shape(file: Place, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    if shape not in (FRAME_SHAPE, (*FRAME_SHAPE, 1)) or dtype != np.uint8:
+        raise BadShardError(
+            f"{file} holds {dtype} frames of {'×'.join(map(str, shape))}, not grey uint8 frames of "
+            "84×84. Use shards with DQN-Replay's preprocessing."
+        )
+
+
+@contextmanager
+def blaming(file: Place) -> Iterator[None]:
+    """Turns what a decoder raises on bad bytes into an error that names the file."""
+    try:
+        yield
+    except (EOFError, gzip.BadGzipFile, isal_zlib.error, ValueError) as error:  # type: ignore[misc]
+        raise corrupt(file, error) from None
+
+
+@contextmanager
+def inflating(file: Place) -> Iterator[Any]:
+    with file.stream() as stream, igzip.IGzipFile(fileobj=stream, mode="rb") as inflated:
+        yield inflated

@@ -1,0 +1,202 @@
+"""Source files over HTTP(S): streamed, and resumed where a connection dropped."""
+
+import functools
+import io
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import IO, Any, TypeVar
+from urllib.parse import quote, unquote, urljoin, urlsplit
+
+import requests
+import urllib3
+
+from datasets_spec.errors import NoisydtError
+from datasets_spec.places import Place
+
+T = TypeVar("T")
+
+TIMEOUTS = (3.05, 30)  # to connect, and between two reads
+PAUSES = (0.1, 0.5, 2, 5, 10)  # before each new try; any byte received starts the list again
+BUSY = (408, 429, 500, 502, 503, 504)
+ABSENT = (403, 404, 410)  # buckets answer 403 for what they do not hold
+
+
+class UnreachableError(NoisydtError):
+    """The server did not answer."""
+
+
+@functools.cache
+def _session() -> Any:
+    session = requests.Session()
+    session.headers["Accept-Encoding"] = "identity"
+    return session
+
+
+@dataclass(frozen=True)
+class WebPlace(Place):
+    """`url` is fit to print and to record. Whatever may be secret is kept beside it."""
+
+    login: tuple[str, str] | None = field(default=None, repr=False)
+    query: str = field(default="", repr=False)
+
+    @staticmethod
+    def parse(url: str) -> "WebPlace":
+        try:
+            parts = urlsplit(url)
+            valid = bool(parts.hostname) and parts.port != 0
+        except ValueError:
+            valid = False
+        if not valid:
+            raise NoisydtError("The source's URL has no valid host or port. Check its spelling.")
+        host = parts.netloc.rpartition("@")[2]
+        login = (unquote(parts.username), unquote(parts.password or "")) if parts.username else None
+        path = unquote(parts.path).rstrip("/")
+        return WebPlace(f"{parts.scheme}://{host}{path}", login, parts.query)
+
+    def request(self, method: str, span: str = "", timeouts: tuple[float, float] = TIMEOUTS) -> Any:
+        response = _session().request(
+            method,
+            quote(self.url, safe=":/[]"),
+            params=self.query,
+            auth=self.login,
+            headers={"Range": f"bytes={span}"} if span else {},
+            timeout=timeouts,
+            stream=method == "GET",
+        )
+        if response.ok:
+            return response
+        response.close()
+        status = f"HTTP {response.status_code}"
+        if response.status_code in BUSY:
+            raise ConnectionError(status)
+        if response.status_code in ABSENT:
+            raise FileNotFoundError(2, status, self.url)
+        raise NoisydtError(f"{self} answered {status}. Check the address and your login.")
+
+    def retry(self, action: Callable[[], T], pauses: tuple[float, ...] = PAUSES) -> T:
+        for pause in (0, *pauses):
+            time.sleep(pause)
+            try:
+                return action()
+            except ConnectionError as error:
+                reason = str(error)
+            except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+                reason = type(error).__name__  # its text would repeat the query string
+        raise UnreachableError(
+            f"Cannot read {self} ({reason}). Check the network and run the same command again: "
+            "finished work is kept."
+        )
+
+    def greet(self) -> None:
+        """Fails within seconds if nobody is there."""
+        deadline = time.monotonic() + 4
+        for pause in (0, 0.1, 0.4, 1):
+            time.sleep(pause)
+            try:
+                return self.retry(lambda: (self / "").request("HEAD", timeouts=(3, 5)).close(), ())
+            except UnreachableError:
+                if pause == 1 or time.monotonic() > deadline:
+                    raise
+            except FileNotFoundError:
+                return
+
+    def _headers(self) -> Any:
+        return self.retry(lambda: self.request("HEAD")).headers
+
+    def size(self) -> int | None:
+        try:
+            return int(self._headers().get("Content-Length", 0))
+        except FileNotFoundError:
+            return None
+
+    def read(self, start: int | None = None, stop: int | None = None) -> bytes:
+        with io.BufferedReader(_Download(self, start or 0)) as download:
+            return download.read(None if stop is None else stop - (start or 0))
+
+    def stamp(self) -> str:
+        headers = self._headers()
+        if headers.get("Accept-Ranges") == "bytes":
+            return super().stamp()
+        # Without ranges, the trailer could be had only by downloading the file.
+        return f"{headers.get('Content-Length')} {_version(headers)}"
+
+    @contextmanager
+    def stream(self) -> Iterator[IO[bytes]]:
+        with io.BufferedReader(_Download(self)) as download:
+            yield download
+
+    def children(self) -> dict[str, bool]:
+        """From the server's index page, if it has one."""
+        folder = self / ""
+        try:
+            page = self.retry(lambda: folder.request("GET").raw.read(1 << 23))
+        except FileNotFoundError:
+            return {}
+        links = re.findall(r"""href=["']([^"'?#]+)""", page.decode(errors="replace"))
+        inside = re.compile(re.escape(folder.url) + r"([^/]+)(/?)")
+        matches = (inside.fullmatch(urljoin(folder.url, unquote(link))) for link in links)
+        return {match[1]: bool(match[2]) for match in matches if match}
+
+
+def _version(headers: Any) -> str | None:
+    return headers.get("ETag") or headers.get("Last-Modified")
+
+
+class _Download(io.RawIOBase):
+    """Asks for growing ranges, so that little is sent beyond what is read."""
+
+    def __init__(self, place: WebPlace, position: int = 0) -> None:
+        self._place = place
+        self._position = position
+        self._size: float = float("inf")
+        self._response: Any = None
+        self._versions: set[str | None] = set()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._place.retry(lambda: self._next(len(buffer)))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def close(self) -> None:
+        if self._response is not None:
+            self._response.close()
+        super().close()
+
+    def _next(self, count: int) -> bytes:
+        while self._position < self._size:
+            response, self._response = self._response, None  # an error leaves none behind
+            fresh = response is None
+            response = self._connect() if fresh else response
+            if data := response.raw.read1(count):
+                self._response = response
+                self._position += len(data)
+                return data
+            if response.status_code != 206 and self._size == float("inf"):
+                self._size = self._position
+            elif fresh and self._position < self._size:
+                raise ConnectionError("the connection closed early")
+        return b""
+
+    def _connect(self) -> Any:
+        length = min(max(self._position // 8, 1 << 18), 1 << 24)
+        response = self._place.request("GET", f"{self._position}-{self._position + length - 1}")
+        self._versions.add(_version(response.headers))
+        if len(self._versions) > 1:
+            raise NoisydtError(f"{self._place} changed while it was read. Run the command again.")
+        if response.status_code == 206:
+            self._size = float(response.headers["Content-Range"].rpartition("/")[2])
+            return response
+        # This server ignores ranges and starts from the first byte.
+        self._size = float(response.headers.get("Content-Length", "inf"))
+        skip = self._position
+        while skip:
+            if not (data := response.raw.read(min(skip, 1 << 20))):
+                raise ConnectionError("the connection closed early")
+            skip -= len(data)
+        return response

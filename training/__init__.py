@@ -1,0 +1,1 @@
+"""Store → checkpoints: the model, the recipes, the batches and the loop."""

@@ -1,0 +1,48 @@
+"""What this machine can do: its device, its number format, and how many frames it can hold."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import torch
+
+from datasets_spec.games import FRAME_BYTES
+
+MAX_POOL_STEPS = 600_000  # 4.2 GB: the paper's dataset fits, with any last episode
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def uses_bfloat16(precision: str, device: torch.device) -> bool:
+    if precision != "auto":
+        return precision == "bfloat16"
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()  # emulated, it is slower than float32
+
+
+def pool_steps(device: torch.device) -> int:
+    """How many steps to hold at once. Halving keeps it the same across most machines."""
+    room = _host_memory() - 1.5e9
+    if device.type == "cuda":
+        room = min(room, torch.cuda.get_device_properties(device).total_memory - 3e9)
+    steps = MAX_POOL_STEPS
+    while steps * FRAME_BYTES > room and steps > 50_000:
+        steps //= 2
+    return steps
+
+
+def _host_memory() -> int:
+    """Slurm and containers set a job's limit on its control group, or on one above it."""
+    limits = [psutil.virtual_memory().total]
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            folder = Path("/sys/fs/cgroup", controllers, group.lstrip("/"))
+            for level in (folder, *folder.parents):
+                with suppress(OSError, ValueError):
+                    limits.append(int((level / name).read_text()))
+    return min(limits)

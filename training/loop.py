@@ -1,0 +1,131 @@
+"""`train`: starts or resumes a run, and saves each epoch."""
+
+import math
+import time
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+
+import filelock
+import torch
+
+from datasets_spec import NoisydtError, Store, open_store
+from datasets_spec.layout import digest
+from datasets_spec.places import Location
+from datasets_spec.progress import progress_bar, say
+from training import hardware
+from training.batches import Batches
+from training.metrics import Metrics
+from training.recipes import make_recipe
+from training.runs import STATE, Run, default_folder, describe, start_run
+from training.update import Updater
+
+LOG_EVERY_UPDATES = 50
+SAVE_EVERY_SECONDS = 30
+
+
+def train(
+    dataset: Location,
+    recipe: str = "paper",
+    *,
+    out: Location | None = None,
+    seed: int = 0,
+    max_steps: int | None = None,
+    settings: Mapping[str, object] | None = None,
+) -> Path:
+    """The run's folder. The arguments are `noisydt train`'s."""
+    store = open_store(dataset)
+    config = describe(store, recipe, make_recipe(recipe, store.game, settings or {}), seed)
+    store.check_listing()
+    device = hardware.best_device()
+    config["pool_steps"] = hardware.pool_steps(device)
+    folder = Path(out or default_folder(config)).expanduser().absolute()
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with filelock.FileLock(folder / ".lock", blocking=False):
+            _train(start_run(folder, config), store, max_steps, device)
+    except filelock.Timeout:
+        raise NoisydtError(f"{folder} is being trained now. Wait, or give another --out.") from None
+    return folder
+
+
+def _train(run: Run, store: Store, max_steps: int | None, device: torch.device) -> None:
+    recipe, seed = run.recipe, run.config["seed"]
+    last = min(max_steps or run.total_updates, run.total_updates)
+    state = run.load(run.folder / STATE) if (run.folder / STATE).exists() else None
+    done = state["update"] if state else 0
+    if done > last:
+        raise NoisydtError(
+            f"{run.folder} is already at update {done:,}, past --max-steps. Give another --out."
+        )
+    if state and done == last:
+        if not run.checkpoint_file(done).exists() or done % run.epoch_updates:
+            run.save(run.checkpoint_file(done), {"update": done, "model": state["model"]})
+        say(f"This run is already at update {done:,} of {run.total_updates:,}.")
+        return
+
+    torch.manual_seed(seed)
+    model = run.new_model().to(device)
+    updater = Updater(model, recipe, device)
+    precision = "bfloat16" if updater.bfloat16 else "float32"
+    label = "sample " * store.is_sample + f"{store.game}, {store.variant.name}"
+    say(f"Training {run.config['recipe']} on {label} ({device.type}, {precision}).")
+    batches = Batches(
+        store, recipe.batch_size, recipe.context, seed, run.config["pool_steps"], device
+    )
+    if state:
+        say(f"Resuming from update {done:,} of {run.total_updates:,}.")
+        model.load_state_dict(state["model"])
+        updater.optimizer.load_state_dict(state["optimizer"])
+    elif recipe.center_frames:
+        model.encoder.mean_frame.copy_(batches.mean_frame())
+
+    recent: list[torch.Tensor] = []
+    saved_at = time.monotonic()
+    bar = progress_bar("Train", last, "update", done)
+    with bar, closing(Metrics(run.folder, done)) as metrics:
+        for update, batch in zip(
+            range(done + 1, last + 1), batches.starting_at(done), strict=False
+        ):
+            began = time.monotonic()
+            if recipe.dropout:  # so that a resumed run draws the same masks
+                torch.manual_seed(int(digest([seed, update])[:15], 16))
+            rate = recipe.rate_at(update, store.step_count)
+            recent.append(updater.step(batch, rate))
+            bar.update()
+            if update == done + 1 and device.type == "cpu" and run.config["recipe"] == "paper":
+                _say_duration((time.monotonic() - began) * (run.total_updates - done))
+
+            ends_epoch = update % run.epoch_updates == 0 or update == last
+            saves = ends_epoch or began - saved_at > SAVE_EVERY_SECONDS
+            if saves or update % LOG_EVERY_UPDATES == 0:
+                loss, norm = torch.stack(recent).mean(0).tolist()
+                recent.clear()
+                if not math.isfinite(loss + norm):
+                    raise NoisydtError(
+                        f"Training diverged by update {update}. Lower learning_rate."
+                    )
+                scalars = {"loss": loss, "gradient_norm": norm, "learning_rate": rate}
+                epoch = math.ceil(update / run.epoch_updates)
+                metrics.log(update, scalars, epoch=epoch, device=device.type, precision=precision)
+                bar.set_postfix(epoch=epoch, loss=f"{loss:.3f}", refresh=False)
+            if saves:
+                weights = {"update": update, "model": model.state_dict()}
+                if ends_epoch:  # before the state, so that a kill between the two redoes it
+                    run.save(run.checkpoint_file(update), weights)
+                run.save(
+                    run.folder / STATE, weights | {"optimizer": updater.optimizer.state_dict()}
+                )
+                saved_at = time.monotonic()
+    if last < run.total_updates:
+        say(f"Stopped at update {last:,} of {run.total_updates:,}. Omit --max-steps to finish.")
+
+
+def _say_duration(seconds: float) -> None:
+    about = (
+        f"{seconds / 3600:.1f} hours" if seconds > 5400 else f"{math.ceil(seconds / 60)} minutes"
+    )
+    say(
+        f"On this CPU the whole paper recipe will take about {about}. "
+        "RECIPE=fast (--recipe fast) learns in a few minutes."
+    )

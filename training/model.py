@@ -1,0 +1,116 @@
+"""The Decision Transformer. B is the batch, K the context and D the width."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from datasets_spec.games import FRAME_SHAPE
+from datasets_spec.windows import STACK
+from training.recipes import Recipe
+
+PATCH = 4  # the first convolution's stride
+
+
+def to_patches(images: Tensor) -> Tensor:
+    """[N, C, H, W] → [N, 16C, H/4, W/4], channels last: each 4×4 patch becomes one pixel."""
+    count, channels, height, width = images.shape
+    patches = images.reshape(count, channels, height // PATCH, PATCH, width // PATCH, PATCH)
+    if images.dtype == torch.uint8:  # a patch's row moves as one word, four times as fast
+        patches = patches.view(torch.int32)
+    moved = patches.permute(0, 2, 4, 1, 3, 5).contiguous().view(images.dtype)
+    return moved.flatten(3).permute(0, 3, 1, 2)
+
+
+class Encoder(nn.Module):
+    """DQN's convolutions: uint8 [N, 4, 84, 84] → [N, D]."""
+
+    mean_frame: Tensor
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv2d(STACK, 32, 8, stride=PATCH)
+        self.conv2 = nn.Conv2d(32, 64, 4, stride=2)
+        self.conv3 = nn.Conv2d(64, 64, 3)
+        self.linear = nn.Linear(64 * 7 * 7, recipe.width)
+        self.scale = recipe.frame_gain / 255
+        self.centered = recipe.center_frames
+        self.register_buffer("mean_frame", torch.zeros(FRAME_SHAPE, dtype=torch.uint8))
+
+    def forward(self, stacks: Tensor) -> Tensor:
+        device = stacks.device.type
+        autocast = torch.is_autocast_enabled(device)
+        # Grey levels are exact in bfloat16, so the scaling goes into the weights instead.
+        x = to_patches(stacks).to(torch.get_autocast_dtype(device) if autocast else torch.float32)
+        if self.centered:
+            x -= to_patches(self.mean_frame.repeat(1, STACK, 1, 1)).to(x.dtype)
+        # The same sums as 8×8 at stride 4, over 64 channels instead of 4: hardware prefers it.
+        x = F.conv2d(x, to_patches(self.conv1.weight * self.scale), self.conv1.bias).relu_()
+        x = self.conv3(self.conv2(x).relu_()).relu_()
+        return self.linear(x.permute(0, 2, 3, 1).flatten(1)).tanh()
+
+
+class Block(nn.Module):
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__()
+        width = recipe.width
+        self.heads, self.dropout = recipe.heads, recipe.dropout
+        self.attention_norm = nn.LayerNorm(width)
+        self.qkv = nn.Linear(width, 3 * width)
+        self.attention_out = nn.Linear(width, width)
+        self.feed_forward_norm = nn.LayerNorm(width)
+        self.expand = nn.Linear(width, 4 * width)
+        self.contract = nn.Linear(4 * width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        dropout = self.dropout if self.training else 0.0
+        qkv = self.qkv(self.attention_norm(x)).unflatten(2, (3, self.heads, -1))
+        q, k, v = qkv.permute(2, 0, 3, 1, 4)  # each [B, heads, tokens, D / heads]
+        mixed = F.scaled_dot_product_attention(q, k, v, dropout_p=dropout, is_causal=True)
+        x = x + F.dropout(self.attention_out(mixed.transpose(1, 2).flatten(2)), dropout)
+        hidden = F.gelu(self.expand(self.feed_forward_norm(x)))
+        return x + F.dropout(self.contract(hidden), dropout)
+
+
+class DecisionTransformer(nn.Module):
+    def __init__(self, recipe: Recipe, action_count: int, max_timestep: int) -> None:
+        super().__init__()
+        width = recipe.width
+        self.context, self.max_timestep = recipe.context, max_timestep
+        self.encoder = Encoder(recipe)
+        self.return_embedding = nn.Linear(1, width)
+        self.action_embedding = nn.Embedding(action_count, width)
+        self.place_embedding = nn.Parameter(torch.zeros(3 * recipe.context, width))
+        self.timestep_embedding = nn.Parameter(torch.zeros(max_timestep + 1, width))
+        self.dropout = nn.Dropout(recipe.dropout)
+        self.blocks = nn.Sequential(*(Block(recipe) for _ in range(recipe.layers)))
+        self.norm = nn.LayerNorm(width)
+        self.head = nn.Linear(width, action_count, bias=False)
+        for module in (*self.blocks.modules(), self.head, self.action_embedding):
+            if isinstance(module, nn.Linear | nn.Embedding):
+                nn.init.normal_(module.weight, std=0.02)
+            if isinstance(module, nn.Linear) and module.bias is not None:
+                nn.init.zeros_(module.bias)
+
+    def forward(
+        self, returns_to_go: Tensor, stacks: Tensor, actions: Tensor, first_timesteps: Tensor
+    ) -> Tensor:
+        """[B, K], uint8 [B, K, 4, 84, 84], [B, K] and [B] → logits [B, K, actions]."""
+        observations = self.encoder(stacks.flatten(0, 1)).unflatten(0, actions.shape)
+        return self.decide(returns_to_go, observations, actions, first_timesteps)
+
+    def decide(
+        self, returns_to_go: Tensor, observations: Tensor, actions: Tensor, first_timesteps: Tensor
+    ) -> Tensor:
+        """As `forward`, from encoded observations [B, K, D]. The last action is never read."""
+        # In float32: bfloat16 cannot tell a return of 257 from 256.
+        with torch.autocast(actions.device.type, enabled=False):
+            returns = self.return_embedding(returns_to_go[..., None]).tanh()
+        steps = returns, observations.float(), self.action_embedding(actions).tanh()
+        tokens = torch.stack(steps, dim=2).flatten(1, 2)[:, :-1]
+        start = F.embedding(first_timesteps.clamp(max=self.max_timestep), self.timestep_embedding)
+        x = self.dropout(tokens + self.place_embedding[: tokens.shape[1]] + start[:, None])
+        return self.head(self.norm(self.blocks(x)[:, 1::3])).float()
+
+    def decayed_parameters(self) -> list[nn.Parameter]:
+        layers = [layer for layer in self.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
+        return [weight for layer in layers for weight in layer.parameters() if weight.ndim > 1]
