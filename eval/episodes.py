@@ -10,8 +10,6 @@ from eval.policy import Policy
 from eval.protocols import Protocol
 from training.model import DecisionTransformer
 
-SIDE_BY_SIDE = 32
-
 
 @dataclass
 class Episode:
@@ -23,16 +21,9 @@ class Episode:
 
 
 def play(
-    model: DecisionTransformer, game: str, protocol: Protocol, episodes: list[Episode]
-) -> Iterator[int]:
-    """Plays the episodes to their ends, yielding how many end at each step."""
-    for start in range(0, len(episodes), SIDE_BY_SIDE):
-        yield from _play_together(model, game, protocol, episodes[start : start + SIDE_BY_SIDE])
-
-
-def _play_together(
     model: DecisionTransformer, name: str, protocol: Protocol, fresh: list[Episode]
 ) -> Iterator[int]:
+    """Plays the episodes side by side to their ends, yielding how many have just ended."""
     playing = [(e, Game(name, protocol, e.seed), np.random.RandomState(e.seed)) for e in fresh]
     policy = Policy(model, len(playing))
     while playing:

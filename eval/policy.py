@@ -7,7 +7,7 @@ from torch import Tensor
 
 from datasets_spec.games import FRAME_SHAPE
 from datasets_spec.windows import BLANK, STACK, stack_rows
-from training.model import DecisionTransformer
+from training.model import LAST_TOKEN, DecisionTransformer
 
 
 class Policy:
@@ -17,7 +17,7 @@ class Policy:
     """
 
     def __init__(self, model: DecisionTransformer, episodes: int) -> None:
-        self._model = model.eval()
+        self._model = model
         self._device = model.place_embedding.device
         self._timestep = 0
         # Step t's frame is at t % 4; the one after those stays blank.
@@ -43,7 +43,9 @@ class Policy:
         self._actions = self._slide(self._actions, self._actions.new_zeros(len(frames)))
         self._timestep += 1
         first = self._actions.new_full((len(frames),), self._timestep - self._actions.shape[1])
-        logits = self._model.decide(self._returns, self._observations, self._actions, first)
+        logits = self._model.decide(
+            self._returns, self._observations, self._actions, first, read=LAST_TOKEN
+        )
         return logits[:, -1].cpu().numpy()
 
     @torch.inference_mode()

@@ -16,10 +16,11 @@ from datasets_spec.places import Location, Place
 from datasets_spec.progress import progress_bar
 from eval.episodes import Episode, play
 from eval.protocols import Protocol, make_protocol
-from training.hardware import best_device
+from training.hardware import best_device, side_by_side
 from training.runs import Checkpoint, Run, open_run
 
 FORMAT_VERSION = 1
+GROUP_EPISODES = 16
 
 
 def evaluate(
@@ -72,17 +73,28 @@ def _output(location: Location, suffix: str) -> Path:
 def _play_all(
     run: Run, checkpoints: list[Checkpoint], protocol: Protocol, count: int, seed: int
 ) -> dict[Checkpoint, list[Episode]]:
-    model = run.new_model().to(best_device())
-    played = {}
-    with progress_bar("Evaluate", count * len(checkpoints), "episode") as bar:
-        for checkpoint in checkpoints:
-            model.load_state_dict(run.load(checkpoint.file)["model"])
-            # 31 bits: the emulator's seed is a signed integer, and a negative one means "any".
-            seeds = [int(digest([seed, checkpoint.epoch, n]), 16) % 2**31 for n in range(count)]
-            episodes = [Episode(each) for each in seeds]
-            for ended in play(model, run.dataset["game"], protocol, episodes):
-                bar.update(ended)
-            played[checkpoint] = episodes
+    # 31 bits: the emulator's seed is a signed integer, and a negative one means "any".
+    played = {
+        each: [Episode(int(digest([seed, each.epoch, n]), 16) % 2**31) for n in range(count)]
+        for each in checkpoints
+    }
+    groups = [
+        (checkpoint, episodes[start : start + GROUP_EPISODES])
+        for checkpoint, episodes in reversed(played.items())  # the best play longest
+        for start in range(0, count, GROUP_EPISODES)
+    ]
+
+    def play_group(group: tuple[Checkpoint, list[Episode]]) -> None:
+        checkpoint, episodes = group
+        model = run.new_model().to(best_device())
+        model.load_state_dict(run.load(checkpoint.file)["model"])
+        for ended in play(model, run.dataset["game"], protocol, episodes):
+            bar.update(ended)
+
+    bar = progress_bar("Evaluate", count * len(checkpoints), "episode")
+    # At least two jobs' worth of cores: the emulator needs some too.
+    with bar, side_by_side(max(2, len(groups))) as map_groups:
+        list(map_groups(play_group, groups))
     return played
 
 

@@ -1,7 +1,10 @@
 """What this machine can do: its device, its number format, and how many frames it can hold."""
 
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
@@ -21,6 +24,24 @@ def uses_bfloat16(precision: str, device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported()  # emulated, it is slower than float32
+
+
+@contextmanager
+def side_by_side(jobs: int) -> Iterator[Callable[..., Any]]:
+    """A `map` that gives each job its own cores, instead of all cores to each operation.
+
+    PyTorch's threads wait for each other by spinning. On a shared machine, where two of them may
+    get the same core, that makes an update up to a hundred times slower.
+    """
+    cores = torch.get_num_threads()
+    workers = min(jobs, cores)
+    torch.set_num_threads(cores // workers)
+    threads = ThreadPoolExecutor(workers, "torch", torch.set_num_threads, (cores // workers,))
+    try:
+        yield threads.map if workers > 1 else map
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+        torch.set_num_threads(cores)
 
 
 def pool_steps(device: torch.device) -> int:

@@ -2,15 +2,15 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import filelock
 import torch
 
 from datasets_spec import NoisydtError, Store, open_store
-from datasets_spec.layout import digest
 from datasets_spec.places import Location
 from datasets_spec.progress import progress_bar, say
 from training import hardware
@@ -18,7 +18,7 @@ from training.batches import Batches
 from training.metrics import Metrics
 from training.recipes import make_recipe
 from training.runs import STATE, Run, default_folder, describe, start_run
-from training.update import Updater
+from training.update import Updater, part_size
 
 LOG_EVERY_UPDATES = 50
 SAVE_EVERY_SECONDS = 30
@@ -35,21 +35,32 @@ def train(
 ) -> Path:
     """The run's folder. The arguments are `noisydt train`'s."""
     store = open_store(dataset)
-    config = describe(store, recipe, make_recipe(recipe, store.game, settings or {}), seed)
+    chosen = make_recipe(recipe, store.game, settings or {})
+    config = describe(store, recipe, chosen, seed)
     store.check_listing()
     device = hardware.best_device()
     config["pool_steps"] = hardware.pool_steps(device)
     folder = Path(out or default_folder(config)).expanduser().absolute()
     folder.mkdir(parents=True, exist_ok=True)
+    parts = math.ceil(chosen.batch_size / part_size(chosen, device))
     try:
-        with filelock.FileLock(folder / ".lock", blocking=False):
-            _train(start_run(folder, config), store, max_steps, device)
+        with (
+            filelock.FileLock(folder / ".lock", blocking=False),
+            hardware.side_by_side(parts) as map_parts,
+        ):
+            _train(start_run(folder, config), store, max_steps, device, map_parts)
     except filelock.Timeout:
         raise NoisydtError(f"{folder} is being trained now. Wait, or give another --out.") from None
     return folder
 
 
-def _train(run: Run, store: Store, max_steps: int | None, device: torch.device) -> None:
+def _train(
+    run: Run,
+    store: Store,
+    max_steps: int | None,
+    device: torch.device,
+    map_parts: Callable[..., Any],
+) -> None:
     recipe, seed = run.recipe, run.config["seed"]
     last = min(max_steps or run.total_updates, run.total_updates)
     state = run.load(run.folder / STATE) if (run.folder / STATE).exists() else None
@@ -66,7 +77,7 @@ def _train(run: Run, store: Store, max_steps: int | None, device: torch.device) 
 
     torch.manual_seed(seed)
     model = run.new_model().to(device)
-    updater = Updater(model, recipe, device)
+    updater = Updater(model, recipe, map_parts)
     precision = "bfloat16" if updater.bfloat16 else "float32"
     label = "sample " * store.is_sample + f"{store.game}, {store.variant.name}"
     say(f"Training {run.config['recipe']} on {label} ({device.type}, {precision}).")
@@ -88,10 +99,8 @@ def _train(run: Run, store: Store, max_steps: int | None, device: torch.device) 
             range(done + 1, last + 1), batches.starting_at(done), strict=False
         ):
             began = time.monotonic()
-            if recipe.dropout:  # so that a resumed run draws the same masks
-                torch.manual_seed(int(digest([seed, update])[:15], 16))
             rate = recipe.rate_at(update, store.step_count)
-            recent.append(updater.step(batch, rate))
+            recent.append(updater.step(batch, rate, seed=seed << 32 | update))
             bar.update()
             if update == done + 1 and device.type == "cpu" and run.config["recipe"] == "paper":
                 _say_duration((time.monotonic() - began) * (run.total_updates - done))

@@ -6,18 +6,23 @@ from torch.nn import functional as F
 
 from datasets_spec.games import FRAME_SHAPE
 from datasets_spec.windows import STACK
+from training.dropout import NO_DROPOUT, Dropout
 from training.recipes import Recipe
 
 PATCH = 4  # the first convolution's stride
+OBSERVATION_TOKENS = slice(1, None, 3)
+LAST_TOKEN = slice(-1, None)
 
 
 def to_patches(images: Tensor) -> Tensor:
     """[N, C, H, W] → [N, 16C, H/4, W/4], channels last: each 4×4 patch becomes one pixel."""
     count, channels, height, width = images.shape
     patches = images.reshape(count, channels, height // PATCH, PATCH, width // PATCH, PATCH)
+    order = 0, 2, 4, 1, 3, 5
     if images.dtype == torch.uint8:  # a patch's row moves as one word, four times as fast
-        patches = patches.view(torch.int32)
-    moved = patches.permute(0, 2, 4, 1, 3, 5).contiguous().view(images.dtype)
+        moved = patches.view(torch.int32).permute(order).contiguous().view(torch.uint8)
+    else:
+        moved = patches.permute(order)
     return moved.flatten(3).permute(0, 3, 1, 2)
 
 
@@ -53,7 +58,7 @@ class Block(nn.Module):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
         width = recipe.width
-        self.heads, self.dropout = recipe.heads, recipe.dropout
+        self.heads = recipe.heads
         self.attention_norm = nn.LayerNorm(width)
         self.qkv = nn.Linear(width, 3 * width)
         self.attention_out = nn.Linear(width, width)
@@ -61,28 +66,29 @@ class Block(nn.Module):
         self.expand = nn.Linear(width, 4 * width)
         self.contract = nn.Linear(4 * width, width)
 
-    def forward(self, x: Tensor) -> Tensor:
-        dropout = self.dropout if self.training else 0.0
+    def forward(self, x: Tensor, dropout: Dropout, read: slice = slice(None)) -> Tensor:
+        """[B, tokens, D] → the same, at the `read` tokens only."""
         qkv = self.qkv(self.attention_norm(x)).unflatten(2, (3, self.heads, -1))
-        q, k, v = qkv.permute(2, 0, 3, 1, 4)  # each [B, heads, tokens, D / heads]
-        mixed = F.scaled_dot_product_attention(q, k, v, dropout_p=dropout, is_causal=True)
-        x = x + F.dropout(self.attention_out(mixed.transpose(1, 2).flatten(2)), dropout)
-        hidden = F.gelu(self.expand(self.feed_forward_norm(x)))
-        return x + F.dropout(self.contract(hidden), dropout)
+        q, k, v = qkv.permute(2, 0, 3, 1, 4)
+        mixed = dropout.attend(q, k, v, read).transpose(1, 2).flatten(2)
+        x = x[:, read] + dropout(self.attention_out(mixed))
+        return x + dropout(self.contract(F.gelu(self.expand(self.feed_forward_norm(x)))))
 
 
 class DecisionTransformer(nn.Module):
-    def __init__(self, recipe: Recipe, action_count: int, max_timestep: int) -> None:
+    def __init__(
+        self, recipe: Recipe, action_count: int, max_timestep: int, largest_return: float
+    ) -> None:
         super().__init__()
         width = recipe.width
         self.context, self.max_timestep = recipe.context, max_timestep
+        self.return_scale = 2 / max(1, largest_return) if recipe.scale_returns else 1.0
         self.encoder = Encoder(recipe)
         self.return_embedding = nn.Linear(1, width)
         self.action_embedding = nn.Embedding(action_count, width)
         self.place_embedding = nn.Parameter(torch.zeros(3 * recipe.context, width))
         self.timestep_embedding = nn.Parameter(torch.zeros(max_timestep + 1, width))
-        self.dropout = nn.Dropout(recipe.dropout)
-        self.blocks = nn.Sequential(*(Block(recipe) for _ in range(recipe.layers)))
+        self.blocks = nn.ModuleList(Block(recipe) for _ in range(recipe.layers))
         self.norm = nn.LayerNorm(width)
         self.head = nn.Linear(width, action_count, bias=False)
         for module in (*self.blocks.modules(), self.head, self.action_embedding):
@@ -92,24 +98,38 @@ class DecisionTransformer(nn.Module):
                 nn.init.zeros_(module.bias)
 
     def forward(
-        self, returns_to_go: Tensor, stacks: Tensor, actions: Tensor, first_timesteps: Tensor
+        self,
+        returns_to_go: Tensor,
+        stacks: Tensor,
+        actions: Tensor,
+        first_timesteps: Tensor,
+        dropout: Dropout = NO_DROPOUT,
     ) -> Tensor:
         """[B, K], uint8 [B, K, 4, 84, 84], [B, K] and [B] → logits [B, K, actions]."""
         observations = self.encoder(stacks.flatten(0, 1)).unflatten(0, actions.shape)
-        return self.decide(returns_to_go, observations, actions, first_timesteps)
+        return self.decide(returns_to_go, observations, actions, first_timesteps, dropout)
 
     def decide(
-        self, returns_to_go: Tensor, observations: Tensor, actions: Tensor, first_timesteps: Tensor
+        self,
+        returns_to_go: Tensor,
+        observations: Tensor,
+        actions: Tensor,
+        first_timesteps: Tensor,
+        dropout: Dropout = NO_DROPOUT,
+        read: slice = OBSERVATION_TOKENS,
     ) -> Tensor:
         """As `forward`, from encoded observations [B, K, D]. The last action is never read."""
         # In float32: bfloat16 cannot tell a return of 257 from 256.
         with torch.autocast(actions.device.type, enabled=False):
-            returns = self.return_embedding(returns_to_go[..., None]).tanh()
+            returns = self.return_embedding(returns_to_go[..., None] * self.return_scale).tanh()
         steps = returns, observations.float(), self.action_embedding(actions).tanh()
         tokens = torch.stack(steps, dim=2).flatten(1, 2)[:, :-1]
         start = F.embedding(first_timesteps.clamp(max=self.max_timestep), self.timestep_embedding)
-        x = self.dropout(tokens + self.place_embedding[: tokens.shape[1]] + start[:, None])
-        return self.head(self.norm(self.blocks(x)[:, 1::3])).float()
+        x = dropout(tokens + self.place_embedding[: tokens.shape[1]] + start[:, None])
+        *early, last = self.blocks
+        for block in early:
+            x = block(x, dropout)
+        return self.head(self.norm(last(x, dropout, read))).float()
 
     def decayed_parameters(self) -> list[nn.Parameter]:
         layers = [layer for layer in self.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]

@@ -39,6 +39,7 @@ class Recipe:
     dropout: float = _setting(0.1, _FRACTION)
     center_frames: bool = _setting(False, _SWITCH)
     frame_gain: float = _setting(1.0, _POSITIVE)
+    scale_returns: bool = _setting(False, _SWITCH)
 
     batch_size: int = _setting(128, _between(1, 65_536))
     epochs: int = _setting(5, _between(1, 10_000))

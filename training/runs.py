@@ -87,7 +87,10 @@ class Run:
 
     def new_model(self) -> DecisionTransformer:
         dataset = self.dataset
-        return DecisionTransformer(self.recipe, dataset["action_count"], dataset["max_timestep"])
+        largest_return = max(map(abs, dataset["return_percentiles"]))
+        return DecisionTransformer(
+            self.recipe, dataset["action_count"], dataset["max_timestep"], largest_return
+        )
 
     def checkpoint_file(self, update: int) -> Path:
         """An epoch that stopped early has its checkpoint replaced when training goes on."""

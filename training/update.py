@@ -1,56 +1,78 @@
 """One step of the optimiser."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from training.batches import IGNORED, Batch
+from training.dropout import Dropout, SeededDropout
 from training.hardware import uses_bfloat16
 from training.model import DecisionTransformer
 from training.recipes import Recipe
 
-# On a CPU, gradients are summed over parts of this many steps: the same sum in far less memory.
-CPU_PART_STEPS = 480
+CPU_PART_STEPS = 240  # small enough for the caches
+
+
+def part_size(recipe: Recipe, device: torch.device) -> int:
+    """On a CPU a batch is cut into parts, which threads work on side by side."""
+    if device.type != "cpu":
+        return recipe.batch_size
+    return max(1, min(CPU_PART_STEPS // recipe.context, math.ceil(recipe.batch_size / 2)))
 
 
 class Updater:
-    def __init__(self, model: DecisionTransformer, recipe: Recipe, device: torch.device) -> None:
-        self._model, self._recipe, self._device = model, recipe, device
-        self.bfloat16 = uses_bfloat16(recipe.precision, device)
+    def __init__(
+        self, model: DecisionTransformer, recipe: Recipe, map_parts: Callable[..., Any] = map
+    ) -> None:
+        self._model, self._recipe, self._map = model, recipe, map_parts
+        self._weights = list(model.parameters())
+        self._device = self._weights[0].device
+        self.bfloat16 = uses_bfloat16(recipe.precision, self._device)
         decayed = model.decayed_parameters()
-        others = [weight for weight in model.parameters() if all(weight is not d for d in decayed)]
+        others = [weight for weight in self._weights if all(weight is not d for d in decayed)]
         groups: list[dict[str, Any]] = [{"params": decayed}, {"params": others, "weight_decay": 0}]
         self.optimizer = torch.optim.AdamW(
-            groups,
-            betas=(recipe.beta1, recipe.beta2),
-            weight_decay=recipe.weight_decay,
-            fused=True,
+            groups, betas=(recipe.beta1, recipe.beta2), weight_decay=recipe.weight_decay, fused=True
         )
 
-    def backward(self, batch: Batch) -> Tensor:
-        """Leaves the gradients in the model, and returns the loss."""
-        windows, context = batch.targets.shape
-        size = max(1, CPU_PART_STEPS // context) if self._device.type == "cpu" else windows
-        predictions = (batch.targets != IGNORED).sum()
-        total = torch.zeros((), device=self._device)
-        self.optimizer.zero_grad()
-        for start in range(0, windows, size):
-            part = slice(start, start + size)
-            with torch.autocast(self._device.type, torch.bfloat16, enabled=self.bfloat16):
-                logits = self._model(*batch.inputs(part))
-            targets = batch.targets[part].flatten()
-            loss = F.cross_entropy(logits.flatten(0, 1), targets, reduction="sum") / predictions
-            loss.backward()
-            total += loss.detach()
-        return total
-
-    def step(self, batch: Batch, rate: float) -> Tensor:
+    def step(self, batch: Batch, rate: float, seed: int) -> Tensor:
         """The loss and the gradient's norm, left on the device: reading them would wait for it."""
-        loss = self.backward(batch)
-        norm = torch.nn.utils.clip_grad_norm_(self._model.parameters(), self._recipe.gradient_clip)
+        loss = self.backward(batch, seed)
+        norm = torch.nn.utils.clip_grad_norm_(self._weights, self._recipe.gradient_clip)
         for group in self.optimizer.param_groups:
             group["lr"] = rate
         self.optimizer.step()
         return torch.stack([loss, norm])
+
+    def backward(self, batch: Batch, seed: int) -> Tensor:
+        """Leaves the gradients in the model, and returns the loss. `seed` decides the dropout."""
+        size = part_size(self._recipe, self._device)
+        predictions = (batch.targets != IGNORED).sum()
+
+        def differentiate(start: int) -> list[Tensor]:
+            part = slice(start, start + size)
+            with torch.autocast(self._device.type, torch.bfloat16, enabled=self.bfloat16):
+                logits = self._model(*batch.inputs(part), self._dropout(seed, start))
+            targets = batch.targets[part].flatten()
+            loss = F.cross_entropy(logits.flatten(0, 1), targets, reduction="sum") / predictions
+            return [loss.detach(), *torch.autograd.grad(loss, self._weights)]
+
+        # Summed in the parts' order, whichever thread finishes first.
+        parts = self._map(differentiate, range(0, len(batch.targets), size))
+        totals = next(parts)
+        for part in parts:
+            torch._foreach_add_(totals, part)
+        for weight, gradient in zip(self._weights, totals[1:], strict=True):
+            weight.grad = gradient.contiguous()  # the fused optimiser assumes the weight's layout
+        return totals[0]
+
+    def _dropout(self, seed: int, start: int) -> Dropout:
+        rate = self._recipe.dropout
+        if rate and self._device.type == "cpu":
+            return SeededDropout(rate, bits=np.random.SFC64([seed, start]))
+        return Dropout(rate)
