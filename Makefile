@@ -9,7 +9,11 @@ train_variables := DATASET RECIPE OUT SEED MAX_STEPS SET
 eval_variables := RUN PROTOCOL EPISODES SEED TARGET FINAL_ONLY MAX_EPISODE_STEPS VIDEO OUT
 record_variables := GAME OUT STEPS CHECKPOINTS SEED WORKERS
 demo_variables := OUT
-commands := dataset train eval record demo
+ls_variables := STORE
+info_variables := DATASET
+verify_variables := DATASET
+preview_variables := DATASET OUT
+commands := dataset train eval record demo ls info verify preview
 positional := DATASET RUN
 switches := FINAL_ONLY
 

@@ -15,6 +15,7 @@ from datasets_spec.games import FRAME_SHAPE
 FORMAT_VERSION = 1
 ROOT_FILE = "zarr.json"
 SUFFIX = ".zarr"
+WORK_PREFIX = ".work-"  # beside the stores: a build that has not finished
 FRAMES = "data/frames"
 NOISY = "data/noisy"
 

@@ -33,7 +33,7 @@ def add_noise(
     return noisy
 
 
-@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
+@numba.njit(nogil=True)  # type: ignore[untyped-decorator]
 def _look_up(
     clean: NDArray[np.uint8],
     table: NDArray[np.uint8],

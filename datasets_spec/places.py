@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import IO, Any, Self
 
 import fsspec
@@ -191,3 +192,14 @@ class Place:
                 shutil.rmtree(self.url)
             else:
                 os.unlink(self.url)
+
+
+def output_file(location: Location, suffix: str) -> Path:
+    """Checked before the work that will fill it."""
+    file = Path(location).expanduser().absolute()
+    if file.suffix.lower() != suffix or file.is_dir() or "://" in os.fspath(location):
+        raise NoisydtError(f"Cannot write to {location}. Give the name of a local {suffix} file.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(file.parent, os.W_OK):
+        raise NoisydtError(f"You cannot write in {file.parent}. Give a {suffix} file elsewhere.")
+    return file

@@ -147,13 +147,15 @@ def open_store(location: Location | Place) -> Store:
     """Opens the store at a path, or at an s3:// or gs:// URL."""
     place = Place.at(location)
     text = (place / layout.ROOT_FILE).read_if_present()
+    if text is None and place.is_local and (place / "data/returns_to_go").exists():
+        text = b""  # on a disk, only a finished store ever has this name
     if text is None:
         raise NoisydtError(
             f"{place} is not a finished store. Give the .zarr path that `noisydt dataset` printed; "
             "`noisydt ls` lists them."
         )
     altered = DamagedStoreError(
-        f"{place} is damaged, or not a noisydt store: its {layout.ROOT_FILE} is not as written. "
+        f"{place} is damaged, or not a noisydt store: {layout.ROOT_FILE} is missing or altered. "
         f"To rebuild it, run `noisydt rm {shlex.quote(str(place))}` and then `noisydt dataset`."
     )
     try:

@@ -1,7 +1,6 @@
 """`evaluate`: scores each of a run's checkpoints, and writes the results."""
 
 import json
-import os
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -12,12 +11,12 @@ import numpy as np
 from datasets_spec.errors import NoisydtError
 from datasets_spec.games import CHANGED_ROMS, MAX_EPISODE_STEPS, PAPER_GAMES
 from datasets_spec.layout import digest
-from datasets_spec.places import Location, Place
+from datasets_spec.places import Location, Place, output_file
 from datasets_spec.progress import progress_bar
 from eval.episodes import Episode, play
 from eval.protocols import Protocol, make_protocol
 from training.hardware import best_device, side_by_side
-from training.runs import Checkpoint, Run, open_run
+from training.runs import CONFIG, Checkpoint, Run, open_run
 
 FORMAT_VERSION = 1
 GROUP_EPISODES = 16
@@ -43,8 +42,12 @@ def evaluate(
     if not checkpoints:
         raise NoisydtError(f"{opened.folder} has no checkpoint yet. Let `noisydt train` go on.")
     unique = digest([asdict(rules), episodes, [c.updates for c in checkpoints]])[:8]
-    file = _output(out or opened.folder / f"eval-{rules.name}-seed{seed}-{unique}.json", ".json")
-    video_file = _output(video, ".mp4") if video else None
+    file = output_file(
+        out or opened.folder / f"eval-{rules.name}-seed{seed}-{unique}.json", ".json"
+    )
+    if file == opened.folder / CONFIG:
+        raise NoisydtError(f"{file} is the run's config. Give another --out.")
+    video_file = output_file(video, ".mp4") if video else None
 
     played = _play_all(opened, checkpoints, rules, episodes, seed)
     results = _results(opened, rules, seed, played)
@@ -57,16 +60,6 @@ def evaluate(
         title = f"{results['game']}, {typical.score:g} points, {rules.name} protocol"
         title += ", trained on sample data" * results["sample"]
         write_video(video_file, results["game"], rules, typical, title)
-    return file
-
-
-def _output(location: Location, suffix: str) -> Path:
-    file = Path(location).expanduser().absolute()
-    if file.suffix.lower() != suffix or file.is_dir() or file.name == "config.json":
-        raise NoisydtError(f"Cannot write to {file}. Give the name of a new {suffix} file.")
-    file.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(file.parent, os.W_OK):  # better to hear it before the games than after
-        raise NoisydtError(f"You cannot write in {file.parent}. Give a {suffix} file elsewhere.")
     return file
 
 

@@ -1,5 +1,6 @@
 """Pictures of the data."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -7,9 +8,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from datasets_spec import Store
+from datasets_spec import NoisydtError, Store, open_store
+from datasets_spec.layout import SUFFIX
 from datasets_spec.noise import NOISES
 from datasets_spec.noising import add_noise
+from datasets_spec.progress import say
+from datasets_spec.variants import CLEAN
+
+PREVIEW_FRAMES = 5
 
 
 def _show(axes: Axes, frame: NDArray[np.uint8], title: str) -> None:
@@ -29,3 +35,33 @@ def draw_noises(clean: Store, file: Path) -> None:
         noisy = add_noise(frame, name, noise.paper_strength, seed=0)
         _show(axes, noisy, f"{name} {noise.paper_strength:g}")
     figure.savefig(file, dpi=120)
+
+
+def draw_preview(store: Store, file: Path) -> None:
+    """Clean frames above the store's noisy ones, and the histogram of its returns."""
+    noisy_steps = np.flatnonzero(store.array("data/noisy"))
+    shown = noisy_steps if len(noisy_steps) else np.arange(store.step_count)
+    steps = shown[((np.arange(PREVIEW_FRAMES) + 0.5) / PREVIEW_FRAMES * len(shown)).astype(int)]
+    rows = [store]
+    if len(noisy_steps) and (clean := _clean_twin(store)):
+        rows.insert(0, clean)
+    figure = Figure(figsize=(2 * PREVIEW_FRAMES, 2.2 * len(rows) + 2.6), layout="constrained")
+    figure.suptitle(f"{store.game}, {store.variant.name}" + " (sample data)" * store.is_sample)
+    grid = figure.add_gridspec(len(rows) + 1, PREVIEW_FRAMES)
+    for row, source in enumerate(rows):
+        for column, step in enumerate(steps):
+            title = f"{source.variant.noise}, step {step:,}"
+            _show(figure.add_subplot(grid[row, column]), source.frame(step), title)
+    histogram = figure.add_subplot(grid[-1, :])
+    histogram.hist(store.array("meta/returns"), bins=30)
+    histogram.set(xlabel="episode return (clipped rewards)", ylabel="episodes")
+    figure.savefig(file, dpi=120)
+
+
+def _clean_twin(store: Store) -> Store | None:
+    with suppress(NoisydtError):
+        clean = open_store(store.place.parent / f"{CLEAN.name}{SUFFIX}")
+        if all(clean.attrs[key] == store.attrs[key] for key in ("game", "source", "selection")):
+            return clean
+    say("Its clean store is not beside it, so only the noisy frames are shown.")
+    return None

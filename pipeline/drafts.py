@@ -23,8 +23,6 @@ from datasets_spec.machine import user_name
 from datasets_spec.places import Place
 from datasets_spec.variants import Variant
 
-WORK_PREFIX = ".work-"
-
 
 @dataclass(frozen=True)
 class Draft:
@@ -37,7 +35,7 @@ class Draft:
         root = selection.parent.parent
         # Under a sticky root, as in /tmp, nobody may move or delete a colleague's files.
         sticky = root.is_local and root.exists() and os.stat(root.url).st_mode & stat.S_ISVTX
-        work = f"{WORK_PREFIX}{variant.name}" + (f"-user{os.getuid()}" if sticky else "")
+        work = f"{layout.WORK_PREFIX}{variant.name}" + (f"-user{os.getuid()}" if sticky else "")
         return Draft(variant, selection / f"{variant.name}{layout.SUFFIX}", selection / work)
 
     @property

@@ -4,7 +4,7 @@ import logging
 import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -27,22 +27,49 @@ class Runner:
         count_done: Callable[[], int],
     ) -> None:
         """Tasks are small references; their results go to storage, where `count_done` looks."""
-        with _quiet(), _unwrapping(), _progress(title, len(tasks), count_done):
+        with _quiet():
             import apache_beam as beam  # here, because it logs as it is imported
 
-            with beam.Pipeline(options=self._options()) as pipeline:
-                pipeline | "List" >> beam.Create(tasks) | title >> beam.Map(_attempt, work)
+            options = self._options()
+            pipeline = _new_pipeline(beam, options)
+        runner = type(pipeline.runner).__name__
+        # A cloud runner's log has the job's address and state; these two log only tracebacks.
+        logs = _quiet() if runner in ("FnApiRunner", "DaskRunner") else nullcontext()
+        with logs, _unwrapping(), _progress(title, len(tasks), count_done), ExitStack() as cleanup:
+            pipeline | "List" >> beam.Create(tasks) | title >> beam.Map(_attempt, work)
+            result = pipeline.run()
+            if runner == "DaskRunner":
+                cleanup.callback(result.client.close)  # Beam leaves it connected
+            result.wait_until_finish()
 
     def _options(self) -> Any:
         from apache_beam.options.pipeline_options import PipelineOptions
 
-        defaults = [
+        flags = [
             # DirectRunner would download Prism, and the other modes listen on every interface.
             "--runner=FnApiRunner",
             "--direct_running_mode=in_memory",
             f"--direct_num_workers={self.workers}",
+            *self.flags,
         ]
-        return PipelineOptions([*defaults, *self.flags])
+        typed = " ".join(self.flags).lower()
+        if "dask" in typed and "partition" not in typed:
+            flags.append("--dask_partition_size=1")  # its default of 128 would idle the cluster
+        return PipelineOptions(flags)
+
+
+def _new_pipeline(beam: Any, options: Any) -> Any:
+    try:
+        pipeline = beam.Pipeline(options=options)
+    except (ValueError, ImportError) as error:
+        raise errors.NoisydtError(
+            f"Beam cannot start: {error} Check --beam; Dask needs `pip install '.[dask]'`."
+        ) from None
+    # Beam would skip a misspelt option, and run elsewhere than the user meant.
+    known = options.get_all_options()
+    if unknown := options.get_all_options(retain_unknown_options=True).keys() - known:
+        raise errors.NoisydtError(f"This runner has no option --{min(unknown)}. Check --beam.")
+    return pipeline
 
 
 def _attempt(task: Task, work: Callable[[Task], None]) -> None:

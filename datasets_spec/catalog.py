@@ -1,0 +1,117 @@
+"""The stores under a root: finding, checking and deleting them."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+
+from datasets_spec.errors import DamagedStoreError, NoisydtError
+from datasets_spec.layout import ROOT_FILE, SUFFIX, WORK_PREFIX
+from datasets_spec.places import Place
+from datasets_spec.reader import READ_THREADS, Store, damage, open_store
+
+STORE_DEPTH = 3  # <Game>/<selection>/<variant>.zarr
+
+
+def _walk(folder: Place, depth: int = STORE_DEPTH) -> Iterator[Place]:
+    """Whatever is named like a store or like a build's work folder."""
+    if folder.name.endswith(SUFFIX) or folder.name.startswith(WORK_PREFIX):
+        yield folder
+    elif depth:
+        with suppress(*([PermissionError] if depth < STORE_DEPTH else [])):
+            for name, is_folder in sorted(folder.children().items()):
+                if is_folder:
+                    yield from _walk(folder / name, depth - 1)
+
+
+def find_stores(root: Place) -> list[Place]:
+    if (root / ROOT_FILE).exists() and not root.name.endswith(SUFFIX):  # a renamed copy
+        return [root]
+    # In a bucket, a store without its root file is still being built. On a disk it is damaged.
+    return [
+        place
+        for place in _walk(root)
+        if not place.name.startswith(WORK_PREFIX)
+        and (place.exists() if place.is_local else (place / ROOT_FILE).exists())
+    ]
+
+
+def find_unfinished(root: Place) -> list[Place]:
+    return [place for place in _walk(root) if place.name.startswith(WORK_PREFIX)]
+
+
+@dataclass(frozen=True)
+class Damage:
+    store: Place
+    problems: list[str]
+    remedy: str | None = None
+
+
+def verify(places: list[Place]) -> list[Damage]:
+    """Checks these stores, and each store beside them that should hold a file found damaged."""
+    found, checked = [], set(places)
+    suspects: dict[Place, set[tuple[str, object]]] = {}
+    for place in places:
+        try:
+            store = open_store(place)
+        except DamagedStoreError as error:
+            found.append(Damage(place, [str(error)]))
+            continue
+        if problems := _problems(store, list(store.files)):
+            found.append(_damage(store, problems))
+            suspects.setdefault(place.parent, set()).update((p, store.files[p]) for p in problems)
+    for folder, files in suspects.items():
+        for place in _walk(folder, depth=1):
+            if place not in checked:
+                with suppress(NoisydtError):
+                    store = open_store(place)
+                    shared = [path for path, entry in store.files.items() if (path, entry) in files]
+                    if problems := _problems(store, shared):
+                        found.append(_damage(store, problems))
+    return found
+
+
+def _problems(store: Store, paths: list[str]) -> dict[str, str]:
+    def check(path: str) -> str | None:
+        return damage((store.place / path).read_if_present(), store.files[path])
+
+    with ThreadPoolExecutor(READ_THREADS) as threads:
+        results = zip(paths, threads.map(check, paths), strict=True)
+        return {path: problem for path, problem in results if problem}
+
+
+def _damage(store: Store, problems: dict[str, str]) -> Damage:
+    return Damage(
+        store.place, [f"{path} is {what}" for path, what in problems.items()], store.remedy
+    )
+
+
+def require_removable(place: Place) -> None:
+    """Only a store, whole or damaged, or a build's leftovers: never a folder of something else."""
+    names = set(place.children())
+    if not names:
+        raise NoisydtError(f"There is no store at {place}. `noisydt ls` lists them.")
+    if place.name.startswith(WORK_PREFIX):
+        return
+    with suppress(NoisydtError):
+        open_store(place)
+        return
+    # A store that cannot be opened is known by its name and by an array that only ours have.
+    ours = place.name.endswith(SUFFIX) and "returns_to_go" in (place / "data").children()
+    in_a_bucket_draft = (place.parent / f"{WORK_PREFIX}{place.name.removesuffix(SUFFIX)}").exists()
+    if not (ours or in_a_bucket_draft):
+        raise NoisydtError(f"{place} is not a store. Name each .zarr folder that you want deleted.")
+
+
+def remove(place: Place) -> None:
+    """The store first stops being one, so that a half-deleted store is never seen."""
+    require_removable(place)
+    if not place.is_local:
+        (place / ROOT_FILE).remove()
+    elif not place.name.startswith(WORK_PREFIX):
+        hidden = place.parent / f"{WORK_PREFIX}deleted-{uuid.uuid4().hex[:8]}"
+        os.rename(place.url, hidden.url)
+        place = hidden
+    place.remove()

@@ -1,0 +1,66 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from pipeline.build import build_dataset
+from tests.shards import make_episodes, write_dopamine
+from tests.stores import REPOSITORY
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+REAL_SAMPLE = REPOSITORY.parent / "shared/samples/rl_unplugged"
+TINY = {"layers": 2, "width": 16, "heads": 2, "context": 5, "batch_size": 8, "epochs": 2}
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    """No test sees the developer's settings, or can fall back on the public source."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("NOISYDT_SOURCE", str(tmp_path / "no source given"))
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    for name in ("NOISYDT_STORE", "MAKEFLAGS", "MAKELEVEL"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def real_sample():
+    folder = Path(os.environ.get("NOISYDT_REAL_SAMPLE", REAL_SAMPLE))
+    if not folder.exists():
+        pytest.skip("the two real Asterix episodes are not here: see docs/development.md")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def logged():
+    """Three checkpoints: 1,500 steps over three chunks, with some very short episodes."""
+    lengths = [[1, 300, 2, 197], [3, 4, 493], [250, 5, 245]]
+    return [make_episodes(each, seed) for seed, each in enumerate(lengths)]
+
+
+@pytest.fixture(scope="session")
+def source(tmp_path_factory, logged):
+    root = tmp_path_factory.mktemp("shards")
+    write_dopamine(root / "Breakout/1/replay_logs", logged)
+    return root
+
+
+@pytest.fixture
+def build(tmp_path, source):
+    def build(noise=None, ratio=None, game="Breakout", **options):
+        options = {"source": source, "store": tmp_path / "stores", "steps": "all"} | options
+        stores = [Path(store) for store in build_dataset(game, noise, ratio, **options)]
+        return stores[0] if len(stores) == 1 else stores
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory, source):
+    """Shared by the tests that only read it."""
+    root = tmp_path_factory.mktemp("stores")
+    return Path(
+        build_dataset("Breakout", "speckle", 0.6, source=source, store=root, steps="all")[0]
+    )

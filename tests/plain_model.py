@@ -1,0 +1,39 @@
+"""The paper's model written out naively in float32, over the same weights."""
+
+import math
+
+import torch
+from torch.nn import functional as F
+
+
+def plain_logits(weights, recipe, returns, stacks, actions, first_timesteps, drop=lambda x: x):
+    def linear(name, x):
+        return x @ weights[f"{name}.weight"].T + weights.get(f"{name}.bias", 0)
+
+    def norm(name, x):
+        return F.layer_norm(x, x.shape[-1:], weights[f"{name}.weight"], weights[f"{name}.bias"])
+
+    batch, context = actions.shape
+    x = (stacks.flatten(0, 1).float() - weights["encoder.mean_frame"]) / 255 * recipe.frame_gain
+    for layer, stride in [("encoder.conv1", 4), ("encoder.conv2", 2), ("encoder.conv3", 1)]:
+        x = F.conv2d(x, weights[f"{layer}.weight"], weights[f"{layer}.bias"], stride).relu()
+    seen = (
+        linear("encoder.linear", x.permute(0, 2, 3, 1).flatten(1)).tanh().view(batch, context, -1)
+    )
+    tokens = []
+    for step in range(context):
+        tokens.append(linear("return_embedding", returns[:, step, None]).tanh())
+        tokens.append(seen[:, step])
+        tokens.append(weights["action_embedding.weight"][actions[:, step]].tanh())
+    x = torch.stack(tokens, 1) + weights["place_embedding"][: 3 * context]
+    x = drop(x + weights["timestep_embedding"][first_timesteps, None])
+    future = torch.ones(3 * context, 3 * context).triu(1).bool()
+    for block in (f"blocks.{n}" for n in range(recipe.layers)):
+        qkv = linear(f"{block}.qkv", norm(f"{block}.attention_norm", x)).chunk(3, -1)
+        q, k, v = (each.view(batch, 3 * context, recipe.heads, -1).transpose(1, 2) for each in qkv)
+        scores = (q @ k.mT / math.sqrt(q.shape[-1])).masked_fill(future, -math.inf)
+        mixed = (drop(scores.softmax(-1)) @ v).transpose(1, 2).flatten(2)
+        x = x + drop(linear(f"{block}.attention_out", mixed))
+        hidden = F.gelu(linear(f"{block}.expand", norm(f"{block}.feed_forward_norm", x)))
+        x = x + drop(linear(f"{block}.contract", hidden))
+    return linear("head", norm("norm", x))[:, 1::3]

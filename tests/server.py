@@ -1,0 +1,74 @@
+"""A loopback file server with the habits of real ones."""
+
+import re
+import threading
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+
+@dataclass
+class Habits:
+    ranges: bool = True
+    index_pages: bool = True
+    drop_after: int | None = None  # bytes of each response
+    drops: float = float("inf")
+    busy: int = 0  # this many downloads get a 503
+    authorization: str | None = None
+    sent: int = 0
+    paths: list = field(default_factory=list)
+    url: str = ""
+
+
+class Handler(SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_HEAD(self):
+        self.do_GET()
+
+    def do_GET(self):
+        habits, file = self.server.habits, Path(self.translate_path(self.path))
+        habits.paths.append(self.path)
+        if self.headers["Authorization"] != habits.authorization:
+            return self.send_error(401)
+        if not file.is_file():
+            if habits.index_pages:
+                return getattr(super(), f"do_{self.command}")()
+            return self.send_error(404)
+        if habits.busy and self.command == "GET":
+            habits.busy -= 1
+            return self.send_error(503)
+        body = file.read_bytes()
+        span = habits.ranges and re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
+        self.send_response(206 if span else 200)
+        if span:
+            start, stop = int(span[1]), min(int(span[2]) + 1, len(body))
+            self.send_header("Content-Range", f"bytes {start}-{stop - 1}/{len(body)}")
+            body = body[start:stop]
+        if habits.ranges:
+            self.send_header("Accept-Ranges", "bytes")
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("ETag", str(file.stat().st_mtime_ns))
+        self.end_headers()
+        if self.command == "GET":
+            if habits.drop_after is not None and habits.drops and len(body) > habits.drop_after:
+                habits.drops -= 1
+                body = body[: habits.drop_after]
+            habits.sent += len(body)
+            with suppress(ConnectionError):
+                self.wfile.write(body)
+
+
+@contextmanager
+def serving(folder, **habits):
+    ThreadingHTTPServer.request_queue_size = 64
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=str(folder))) as server:
+        server.habits = Habits(**habits, url=f"http://127.0.0.1:{server.server_port}")
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield server.habits
+        finally:
+            server.shutdown()

@@ -1,0 +1,125 @@
+import json
+import statistics
+from dataclasses import replace
+
+import av
+import numpy as np
+import pytest
+
+from datasets_spec import NoisydtError
+from eval import episodes
+from eval.protocols import Protocol, make_protocol
+from eval.scores import evaluate, summary
+from pipeline.build import build_dataset
+from tests.conftest import TINY
+from tests.shards import make_episodes, write_dopamine
+from tests.stores import arrays
+from training.loop import train
+from training.runs import open_run
+
+SHORT = TINY | {"epoch_updates": 2}
+
+
+@pytest.fixture(scope="module")
+def run(store, tmp_path_factory):
+    return train(store, out=tmp_path_factory.mktemp("run"), settings=SHORT)
+
+
+def results(run, *arguments, **options):
+    return json.loads(evaluate(run, *arguments, **options).read_text())
+
+
+def test_the_papers_measure(run):
+    found = results(run)
+    scores = [episode["score"] for episode in found["episodes"]]
+    assert [episode["epoch"] for episode in found["episodes"]] == [1] * 5 + [2] * 5
+    assert found["mean"] == pytest.approx(statistics.mean(scores))
+    assert found["std"] == pytest.approx(statistics.pstdev(scores))
+    assert found["human_normalized"] == pytest.approx((found["mean"] - 1.7) / (30.5 - 1.7))
+    assert found["epochs"][1]["mean"] == pytest.approx(statistics.mean(scores[5:]))
+    assert (found["protocol"], found["complete"]) == ("paper", True)
+    assert len({episode["steps"] for episode in found["episodes"]}) > 5
+
+
+@pytest.mark.parametrize("protocol", ["paper", "matched"])
+def test_the_seed_decides_the_episodes(run, protocol):
+    def played(**options):
+        return results(run, protocol, episodes=2, **options)["episodes"]
+
+    first = played()
+    assert first == played() != played(seed=1)
+    assert played(final_only=True) == first[2:]
+
+
+def test_the_protocols(run, store):
+    opened = open_run(run)
+    assert make_protocol(opened, None) == Protocol("paper", 90, False, 0, 30, 27_000)
+    best = np.ceil(np.percentile(arrays(store)["meta/returns"], 95))
+    assert make_protocol(opened, "matched") == Protocol("matched", best, True, 0.25, 0, 27_000)
+
+
+@pytest.mark.parametrize("clipped", [False, True])
+def test_the_target_counts_down_in_the_protocols_unit(monkeypatch, clipped):
+    asked = []
+
+    class RandomPolicy:
+        def __init__(self, *_):
+            self.keep = lambda places: None
+
+        def logits(self, frames, returns_to_go, last_actions):
+            asked.extend(returns_to_go)
+            return np.log([[0.1, 0.1, 0.1, 0.1, 0.1, 0.5]])
+
+    monkeypatch.setattr(episodes, "Policy", RandomPolicy)
+    episode = episodes.Episode(seed=0)
+    list(episodes.play(None, "Qbert", Protocol("any", 1000, clipped, 0, 0, 27_000), [episode]))
+    assert episode.score == 25 * episode.clipped_return > 0 and episode.terminated
+    assert (asked[0], asked[-1]) == (
+        1000,
+        1000 - (episode.clipped_return if clipped else episode.score),
+    )
+    assert np.mean(np.array(episode.actions) == 5) == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_game_outside_the_paper_with_another_rom(tmp_path):
+    logs = write_dopamine(tmp_path / "logs", [make_episodes([30])])
+    (store,) = build_dataset("MsPacman", source=logs, steps="all")
+    run = train(store, max_steps=1, settings=SHORT)
+    file = evaluate(run, episodes=1, max_episode_steps=20)
+    found = json.loads(file.read_text())
+    assert (found["protocol"], found["human_normalized"], found["complete"]) == (
+        "matched",
+        None,
+        False,
+    )
+    assert found["run"]["dataset"]["action_count"] == 9
+    for note in ("ROM differs", "unfinished: 1 of 4", "limit of 20 steps"):
+        assert note in summary(file)
+    with pytest.raises(NoisydtError, match="no target for MsPacman"):
+        evaluate(run, "paper")
+
+
+@pytest.mark.parametrize("protocol", ["paper", "matched"])
+def test_the_video_shows_the_whole_episode(run, tmp_path, protocol):
+    file = tmp_path / "new folder/agent.mp4"
+    (episode,) = results(run, protocol, episodes=1, final_only=True, video=file)["episodes"]
+    with av.open(file) as video:
+        frames = [frame.to_ndarray(format="rgb24") for frame in video.decode()]
+    assert len(frames) == episode["steps"] and frames[0].shape == (420, 320, 3)
+    assert np.ptp(frames[0].astype(int), axis=2).max() > 50  # in colour
+
+
+def test_no_op_starts_vary_with_the_seed(run):
+    protocol = make_protocol(open_run(run), "paper")
+
+    def starts(protocol):
+        return {episodes.Game("Seaquest", protocol, seed).frame.tobytes() for seed in range(5)}
+
+    assert len(starts(protocol)) > 1 == len(starts(replace(protocol, noop_starts=0)))
+
+
+def test_a_missing_checkpoint_is_not_skipped(store):
+    run = train(store, settings=SHORT)
+    (run / "epoch-1.pt").unlink()
+    with pytest.raises(NoisydtError, match=r"epoch-1\.pt is missing"):
+        evaluate(run)

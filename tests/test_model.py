@@ -1,0 +1,147 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional as F
+
+from datasets_spec import open_store
+from eval.policy import Policy
+from tests.conftest import TINY
+from tests.plain_model import plain_logits
+from training.batches import IGNORED, Batches
+from training.dropout import NO_DROPOUT, SeededDropout
+from training.model import DecisionTransformer
+from training.recipes import Recipe
+from training.update import Updater
+
+CPU = torch.device("cpu")
+
+
+def random_model(recipe, max_timestep=600):
+    """With no table left at zero, so that a wrong position shows."""
+    torch.manual_seed(0)
+    model = DecisionTransformer(recipe, 4, max_timestep, 10)
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if "encoder" not in name:
+                weight += 0.1 * torch.randn_like(weight)
+        model.encoder.mean_frame.random_(1 + 100 * recipe.center_frames)
+    return model
+
+
+def first_batch(store, recipe):
+    batches = Batches(open_store(store), recipe.batch_size, recipe.context, 0, 10**6, CPU)
+    return next(batches.starting_at(0))
+
+
+def test_the_papers_size_initial_weights_and_decay():
+    model = DecisionTransformer(Recipe(), 18, 2720, 1)
+    assert round(sum(weight.numel() for weight in model.parameters()), -4) == 2_030_000
+    assert not model.place_embedding.any() and not model.timestep_embedding.any()
+    assert model.blocks[3].expand.weight.std().item() == pytest.approx(0.02, rel=0.02)
+    assert not model.blocks[3].expand.bias.any() and model.head.bias is None
+    decayed = {id(weight) for weight in model.decayed_parameters()}
+    for name, weight in model.named_parameters():
+        exempt = name.endswith(("bias", "_embedding")) or "norm" in name or "action_" in name
+        assert (id(weight) in decayed) != exempt, name
+
+
+def test_the_papers_schedule():
+    steps = 128 * 1000
+    for update in (1, 2, 3, 100, 2500, 4700, 5000):
+        actions = update * 128 * 30
+        progress = (actions - 10_240) / (6 * steps * 30 - 10_240)
+        cosine = max(0.1, 0.5 * (1 + math.cos(math.pi * progress)))
+        factor = actions / 10_240 if actions < 10_240 else cosine
+        assert Recipe().rate_at(update, steps) == pytest.approx(6e-4 * factor)
+
+
+@pytest.mark.parametrize(
+    "dropout", [0, 1e-9]
+)  # the second takes the dropout path, and drops nothing
+@pytest.mark.parametrize(
+    ("settings", "tolerance"),
+    [
+        ({"precision": "float32"}, 1e-3),
+        ({"precision": "float32", "center_frames": True, "frame_gain": 8}, 1e-3),
+        ({"precision": "bfloat16"}, 0.15),
+    ],
+)
+def test_loss_and_gradients_match_the_plain_model(store, settings, tolerance, dropout):
+    recipe = Recipe(**TINY | settings, dropout=dropout)
+    model, batch = random_model(recipe), first_batch(store, recipe)
+    batch.targets[0, 2:] = IGNORED
+    loss = Updater(model, recipe).backward(batch, seed=0)
+
+    logits = plain_logits(model.state_dict(keep_vars=True), recipe, *batch.inputs())
+    expected = F.cross_entropy(logits.flatten(0, 1), batch.targets.flatten())
+    assert loss.item() == pytest.approx(expected.item(), rel=tolerance / 20)
+    gradients = torch.autograd.grad(expected, list(model.parameters()))
+    for (name, weight), gradient in zip(model.named_parameters(), gradients, strict=True):
+        assert (weight.grad - gradient).norm() < tolerance * gradient.norm(), name
+
+
+def test_dropout_has_the_plain_models_distribution(store):
+    recipe = Recipe(**TINY | {"batch_size": 1})
+    model, inputs = random_model(recipe), first_batch(store, recipe).inputs()
+    inputs = [each.expand(400, *each.shape[1:]) for each in inputs]
+    with torch.no_grad():
+        ours = model(*inputs, SeededDropout(0.1, bits=np.random.SFC64(0)))
+        plain = plain_logits(model.state_dict(), recipe, *inputs, lambda x: F.dropout(x, 0.1))
+    assert (ours.std(0) / plain.std(0)).mean().item() == pytest.approx(1, abs=0.07)
+    assert ((ours.mean(0) - plain.mean(0)).abs() < 0.3 * plain.std(0)).all()
+
+
+def test_seeded_dropout_drops_attention_weights_at_its_rate():
+    q = torch.zeros(4000, 1, 4, 4)
+    weights = SeededDropout(0.1, bits=np.random.SFC64(0)).attend(
+        q, q, q + torch.eye(4), slice(None)
+    )
+    assert weights[:, 0, 3].unique().tolist() == pytest.approx([0, 0.25 / 0.9])
+    assert (weights[:, 0, 3] == 0).float().mean().item() == pytest.approx(0.1, abs=0.01)
+
+
+@pytest.mark.parametrize("rate", [0, 0.1])
+@pytest.mark.parametrize("step", range(5))
+def test_no_prediction_sees_its_own_action_or_anything_later(store, step, rate):
+    recipe = Recipe(**TINY)
+    model, inputs = random_model(recipe), first_batch(store, recipe).inputs()
+
+    def logits(*inputs):
+        return model(*inputs, SeededDropout(rate, bits=np.random.SFC64(0)) if rate else NO_DROPOUT)
+
+    returns, stacks, actions, first = (each.clone() for each in inputs)
+    actions[:, step:] = (actions[:, step:] + 1) % 4
+    returns[:, step + 1 :] += 3
+    stacks[:, step + 1 :] = 255
+    before, after = logits(*inputs), logits(returns, stacks, actions, first)
+    assert torch.equal(before[:, : step + 1], after[:, : step + 1])
+    assert (before[:, step + 1 :] != after[:, step + 1 :]).all()
+
+
+def test_the_evaluator_computes_the_trainers_logits_as_the_window_slides(store):
+    recipe = Recipe(**TINY, center_frames=True, scale_returns=True)
+    model = random_model(recipe, max_timestep=9)
+    episodes = [episode for episode in open_store(store).episodes() if len(episode) > 100]
+    policy = Policy(model, len(episodes))
+    for step in range(20):
+        if step == 12:
+            policy.keep([0, 2])
+            episodes = [episodes[0], episodes[2]]
+        found = policy.logits(
+            np.stack([episode.frames[step] for episode in episodes]),
+            [float(episode.returns_to_go[step]) for episode in episodes],
+            [int(episode.actions[step - 1]) for episode in episodes],
+        )
+        for episode, logits in zip(episodes, found, strict=True):
+            window = episode.windows([max(0, step - 4)], 5)
+            arrays = (
+                window.returns_to_go,
+                window.observations,
+                window.actions,
+                window.timesteps[:, 0],
+            )
+            returns, stacks, actions, first = map(torch.from_numpy, arrays)
+            expected = model(returns, stacks, actions.long(), first)[0, min(step, 4)]
+            np.testing.assert_allclose(logits, expected.detach(), atol=1e-5)
