@@ -38,7 +38,9 @@ def play(
         )
         # Adding Gumbel noise and taking the largest is sampling from the softmax.
         noise = np.stack([random.gumbel(size=logits.shape[1]) for random in randoms])
-        for episode, game, action in zip(episodes, games, (logits + noise).argmax(1), strict=True):
+        for episode, game, action in zip(
+            episodes, games, (logits + protocol.temperature * noise).argmax(1), strict=True
+        ):
             episode.actions.append(int(action))
             game.send(episode.actions[-1])
         going_on = []

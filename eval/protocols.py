@@ -19,6 +19,7 @@ class Protocol:
     sticky_actions: float
     noop_starts: int  # an episode starts with fewer than this many no-op frames
     max_steps: int
+    temperature: float = 1.0
 
 
 def make_protocol(
@@ -35,7 +36,9 @@ def make_protocol(
     if name == "matched":
         if target is None:
             target = math.ceil(run.dataset["return_percentiles"][MATCHED_PERCENTILE])
-        return Protocol(name, float(target), True, STICKY_ACTIONS, 0, max_steps)
+        return Protocol(
+            name, float(target), True, STICKY_ACTIONS, 0, max_steps, run.recipe.temperature
+        )
     if target is None:
         if game not in PAPER_GAMES:
             raise NoisydtError(

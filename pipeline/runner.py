@@ -52,16 +52,18 @@ class Runner:
             f"--direct_num_workers={self.workers}",
             *self.flags,
         ]
-        typed = " ".join(self.flags).lower()
-        if "dask" in typed and "partition" not in typed:
-            flags.append("--dask_partition_size=1")  # its default of 128 would idle the cluster
+        if PipelineOptions(flags).get_all_options()["runner"].lower() in ("dask", "daskrunner"):
+            # Beam knows this runner only by its full name.
+            flags.append("--runner=apache_beam.runners.dask.dask_runner.DaskRunner")
+            if not any("partition" in flag for flag in self.flags):
+                flags.append("--dask_partition_size=1")  # its default of 128 would idle the cluster
         return PipelineOptions(flags)
 
 
 def _new_pipeline(beam: Any, options: Any) -> Any:
     try:
         pipeline = beam.Pipeline(options=options)
-    except (ValueError, ImportError) as error:
+    except (ValueError, ImportError, AttributeError) as error:
         raise errors.NoisydtError(
             f"Beam cannot start: {error} Check --beam; Dask needs `pip install '.[dask]'`."
         ) from None

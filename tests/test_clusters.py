@@ -128,7 +128,7 @@ def test_a_bucket_as_source_and_store(build, bucket, source, tmp_path, capfd):
     with pytest.raises(DamagedStoreError, match="missing"):
         open_store(store).load()
     assert invoke("verify", store).exit_code == 1 and invoke("rm", store).exit_code == 0
-    assert bucket.find(store) == [] and invoke("verify", request["store"]).exit_code == 0
+    assert bucket.du(store) == 0 and invoke("verify", request["store"]).exit_code == 0
 
 
 def test_kills_and_colleagues_in_a_bucket(bucket, shards):  # noqa: F811

@@ -52,6 +52,7 @@ class Recipe:
     warmup_actions: int = _setting(10_240, _between(0, 10**12))
     cosine_span: float = _setting(1.2, _POSITIVE)  # in run lengths: the paper's 6 epochs of 5
     final_rate: float = _setting(0.1, _between(0, 1))
+    temperature: float = _setting(1.0, _between(0, 100))  # of the matched protocol's sampling
     precision: str = _setting("auto", _one_of("auto", "bfloat16", "float32"))
 
     def updates_per_epoch(self, steps: int) -> int:
