@@ -3,6 +3,7 @@
 PYTHON := python3
 VENV := .venv
 DOPAMINE_VENV := .venv-dopamine
+D3RLPY_VENV := .venv-d3rlpy
 
 dataset_variables := GAME NOISE RATIO SOURCE STORE STEPS SEED REPLAY_RUN STRENGTH UNIT HEAD WORKERS BEAM
 train_variables := DATASET RECIPE OUT SEED MAX_STEPS SET
@@ -34,7 +35,7 @@ switch = $(if $(filter 0 no false,$(value $(1))),,$(call flag,$(1)))
 option = $(if $(filter $(1),$(positional)),,$(call flag,$(1))=)$(call quote,$(value $(1)))
 argument = $(if $(value $(1)),$(call $(if $(filter $(1),$(switches)),switch,option),$(1)))
 
-.PHONY: help setup test test-install conformance lint $(commands)
+.PHONY: help setup test test-install conformance lint bench gpu-check $(commands)
 .NOTPARALLEL:
 
 help:
@@ -69,6 +70,17 @@ lint: $(VENV)/.installed
 
 conformance: $(VENV)/.installed $(DOPAMINE_VENV)/.installed
 	DOPAMINE_PYTHON=$(DOPAMINE_VENV)/bin/python $(VENV)/bin/python -m pytest -m conformance
+
+bench: $(VENV)/.installed $(D3RLPY_VENV)/.installed
+	$(VENV)/bin/python -m benchmarks --d3rlpy=$(D3RLPY_VENV)/bin/python $(ONLY)
+
+gpu-check: $(VENV)/.installed
+	$(VENV)/bin/python -m benchmarks.gpu
+
+$(D3RLPY_VENV)/.installed:
+	$(PYTHON) -m venv $(D3RLPY_VENV)
+	$(D3RLPY_VENV)/bin/python -m pip install --quiet $$(grep ^torch== constraints.txt) d3rlpy==2.8.1
+	touch $@
 
 $(DOPAMINE_VENV)/.installed:
 	$(PYTHON) -m venv $(DOPAMINE_VENV)

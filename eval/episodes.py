@@ -8,7 +8,6 @@ import numpy as np
 from eval.emulator import Game
 from eval.policy import Policy
 from eval.protocols import Protocol
-from training.model import DecisionTransformer
 
 
 @dataclass
@@ -20,12 +19,9 @@ class Episode:
     actions: list[int] = field(default_factory=list)
 
 
-def play(
-    model: DecisionTransformer, name: str, protocol: Protocol, fresh: list[Episode]
-) -> Iterator[int]:
+def play(policy: Policy, name: str, protocol: Protocol, fresh: list[Episode]) -> Iterator[int]:
     """Plays the episodes side by side to their ends, yielding how many have just ended."""
     playing = [(e, Game(name, protocol, e.seed), np.random.RandomState(e.seed)) for e in fresh]
-    policy = Policy(model, len(playing))
     while playing:
         episodes, games, randoms = zip(*playing, strict=True)
         logits = policy.logits(

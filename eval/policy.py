@@ -16,8 +16,12 @@ class Policy:
     A key-value cache would be wrong once the window slides, because every position shifts.
     """
 
-    def __init__(self, model: DecisionTransformer, episodes: int) -> None:
-        self._model = model
+    def __init__(self, model: DecisionTransformer, episodes: int, bfloat16: bool = False) -> None:
+        self._model, self._bfloat16 = model, bfloat16
+        if bfloat16:  # once, rather than by autocast at every step
+            for layer in (*model.blocks.modules(), model.encoder.linear):
+                if isinstance(layer, torch.nn.Linear):
+                    layer.bfloat16()
         self._device = model.place_embedding.device
         self._timestep = 0
         # Step t's frame is at t % 4; the one after those stays blank.
@@ -26,11 +30,19 @@ class Policy:
         self._observations = torch.empty(episodes, 0, model.head.in_features, device=self._device)
         self._actions = torch.empty(episodes, 0, dtype=torch.long, device=self._device)
 
-    @torch.inference_mode()
     def logits(
         self, frames: NDArray[np.uint8], returns_to_go: list[float], last_actions: list[int]
     ) -> NDArray[np.float32]:
         """For each episode's next action. At the first step, `last_actions` are not read."""
+        with (
+            torch.inference_mode(),
+            torch.autocast(self._device.type, torch.bfloat16, self._bfloat16),
+        ):
+            return self._logits(frames, returns_to_go, last_actions)
+
+    def _logits(
+        self, frames: NDArray[np.uint8], returns_to_go: list[float], last_actions: list[int]
+    ) -> NDArray[np.float32]:
         now = np.array(self._timestep)
         self._frames[:, now % STACK] = frames
         rows = stack_rows(now, now)

@@ -14,8 +14,9 @@ from datasets_spec.layout import digest
 from datasets_spec.places import Location, Place, output_file
 from datasets_spec.progress import progress_bar
 from eval.episodes import Episode, play
+from eval.policy import Policy
 from eval.protocols import Protocol, make_protocol
-from training.hardware import best_device, side_by_side
+from training.hardware import best_device, side_by_side, uses_bfloat16
 from training.runs import CONFIG, Checkpoint, Run, open_run
 
 FORMAT_VERSION = 1
@@ -81,7 +82,8 @@ def _play_all(
         checkpoint, episodes = group
         model = run.new_model().to(best_device())
         model.load_state_dict(run.load(checkpoint.file)["model"])
-        for ended in play(model, run.dataset["game"], protocol, episodes):
+        policy = Policy(model, len(episodes), uses_bfloat16(run.recipe.precision, best_device()))
+        for ended in play(policy, run.dataset["game"], protocol, episodes):
             bar.update(ended)
 
     bar = progress_bar("Evaluate", count * len(checkpoints), "episode")
@@ -139,6 +141,7 @@ def _results(
         ],
         "run": run.config,
         "device": best_device().type,
+        "bfloat16": uses_bfloat16(run.recipe.precision, best_device()),
         "versions": {name: version(name) for name in ("noisydt", "ale-py", "torch")},
     }
 

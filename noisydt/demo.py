@@ -15,7 +15,7 @@ def run_demo(folder: Path) -> Path:
     folder = folder.expanduser().absolute()
     picture, video = folder / "noises.png", folder / "agent.mp4"
     clean, noisy = build_dataset(
-        "Breakout", "speckle", [0, 0.4], source="sample", store=folder / "stores", steps=60_000
+        "Breakout", "speckle", [0, 0.2], source="sample", store=folder / "stores", steps=150_000
     )
     remember("dataset", noisy)
     draw_noises(open_store(clean), picture)

@@ -41,25 +41,24 @@ class Handler(SimpleHTTPRequestHandler):
         if habits.busy and self.command == "GET":
             habits.busy -= 1
             return self.send_error(503)
-        body = file.read_bytes()
+        size = file.stat().st_size
         span = habits.ranges and re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
+        start, stop = (int(span[1]), min(int(span[2]) + 1, size)) if span else (0, size)
         self.send_response(206 if span else 200)
         if span:
-            start, stop = int(span[1]), min(int(span[2]) + 1, len(body))
-            self.send_header("Content-Range", f"bytes {start}-{stop - 1}/{len(body)}")
-            body = body[start:stop]
+            self.send_header("Content-Range", f"bytes {start}-{stop - 1}/{size}")
         if habits.ranges:
             self.send_header("Accept-Ranges", "bytes")
-        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Content-Length", str(stop - start))
         self.send_header("ETag", str(file.stat().st_mtime_ns))
         self.end_headers()
-        if self.command == "GET":
-            if habits.drop_after is not None and habits.drops and len(body) > habits.drop_after:
+        if self.command == "GET" and stop > start:
+            if habits.drop_after and habits.drops and stop - start > habits.drop_after:
                 habits.drops -= 1
-                body = body[: habits.drop_after]
-            habits.sent += len(body)
-            with suppress(ConnectionError):
-                self.wfile.write(body)
+                stop = start + habits.drop_after
+            habits.sent += stop - start
+            with suppress(ConnectionError), file.open("rb") as content:
+                self.connection.sendfile(content, start, stop - start)
 
 
 @contextmanager

@@ -59,20 +59,23 @@ def test_the_protocols(run, store):
 
 
 @pytest.mark.parametrize("clipped", [False, True])
-def test_the_target_counts_down_in_the_protocols_unit(monkeypatch, clipped):
+def test_the_target_counts_down_in_the_protocols_unit(clipped):
     asked = []
 
     class RandomPolicy:
-        def __init__(self, *_):
-            self.keep = lambda places: None
+        def keep(self, places):
+            pass
 
         def logits(self, frames, returns_to_go, last_actions):
             asked.extend(returns_to_go)
             return np.log([[0.1, 0.1, 0.1, 0.1, 0.1, 0.5]])
 
-    monkeypatch.setattr(episodes, "Policy", RandomPolicy)
     episode = episodes.Episode(seed=0)
-    list(episodes.play(None, "Qbert", Protocol("any", 1000, clipped, 0, 0, 27_000), [episode]))
+    list(
+        episodes.play(
+            RandomPolicy(), "Qbert", Protocol("any", 1000, clipped, 0, 0, 27_000), [episode]
+        )
+    )
     assert episode.score == 25 * episode.clipped_return > 0 and episode.terminated
     assert (asked[0], asked[-1]) == (
         1000,

@@ -1,4 +1,6 @@
+import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,8 +11,10 @@ from datasets_spec import open_store
 from eval.policy import Policy
 from tests.conftest import TINY
 from tests.plain_model import plain_logits
+from training import graphs
 from training.batches import IGNORED, Batches
 from training.dropout import NO_DROPOUT, SeededDropout
+from training.hardware import best_device
 from training.model import DecisionTransformer
 from training.recipes import Recipe
 from training.update import Updater
@@ -145,3 +149,51 @@ def test_the_evaluator_computes_the_trainers_logits_as_the_window_slides(store):
             returns, stacks, actions, first = map(torch.from_numpy, arrays)
             expected = model(returns, stacks, actions.long(), first)[0, min(step, 4)]
             np.testing.assert_allclose(logits, expected.detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize("pool_steps", [10**6, 800])
+def test_updates_through_a_graphs_fixed_buffers_equal_plain_ones(store, monkeypatch, pool_steps):
+    """On a CPU a stand-in replays the work; with a GPU, the real graph does."""
+    device = best_device()
+    recipe = Recipe(**TINY | {"batch_size": 160}, dropout=0, precision="float32", cuda_graph=False)
+    plain = Updater(random_model(recipe).to(device), recipe)
+    graphed = Updater(random_model(recipe).to(device), replace(recipe, cuda_graph=True))
+    if device == CPU:
+        monkeypatch.setattr(graphs, "on_side_stream", lambda work: work())
+        monkeypatch.setattr(graphs, "capture", lambda work: work)
+        graphed._run = graphs.Replayer(graphed._update, recipe.batch_size)
+    batches = Batches(open_store(store), 160, 5, 0, pool_steps, device).starting_at(0)
+    for update, batch in enumerate(itertools.islice(batches, 12), 1):  # the tenth is short
+        found, expected = (each.step(batch, update * 1e-4, 0) for each in (graphed, plain))
+        assert found.tolist() == pytest.approx(
+            expected.tolist(), rel=1e-2 if device != CPU else 1e-4
+        )
+
+
+def test_the_optimiser_is_adamw_with_clipping(store):
+    recipe = Recipe(**TINY, dropout=0, precision="float32", gradient_clip=0.1)
+    model, plain, batch = random_model(recipe), random_model(recipe), first_batch(store, recipe)
+    decayed = plain.decayed_parameters()
+    others = list(set(plain.parameters()) - set(decayed))
+    groups = [{"params": decayed, "weight_decay": 0.1}, {"params": others, "weight_decay": 0}]
+    updater, optimizer = Updater(model, recipe), torch.optim.AdamW(groups, 6e-4, (0.9, 0.95))
+    for _ in range(6):
+        logits = plain_logits(plain.state_dict(keep_vars=True), recipe, *batch.inputs())
+        loss = F.cross_entropy(logits.flatten(0, 1), batch.targets.flatten())
+        optimizer.zero_grad()
+        loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(plain.parameters(), 0.1)
+        optimizer.step()
+        found = updater.step(batch, 6e-4, 0)
+        assert found.tolist() == pytest.approx([loss.item(), norm.item()], rel=1e-4)
+        for ours, theirs in zip(model.parameters(), plain.parameters(), strict=True):
+            assert (ours - theirs).abs().median() < 1e-7
+        plain.load_state_dict(model.state_dict())  # rounding would soon flip a ReLU in one of them
+
+
+def test_the_evaluators_bfloat16_stays_near_float32(store):
+    recipe, episode = Recipe(**TINY), max(open_store(store).episodes(), key=len)
+    policies = [Policy(random_model(recipe), 1, bfloat16) for bfloat16 in (False, True)]
+    for step in range(8):
+        exact, quick = (p.logits(episode.frames[step, None], [5.0], [1]) for p in policies)
+        assert 0 < np.abs(exact - quick).max() < 0.03

@@ -1,5 +1,6 @@
 """`train`: starts or resumes a run, and saves each epoch."""
 
+import itertools
 import math
 import time
 from collections.abc import Callable, Mapping
@@ -87,17 +88,17 @@ def _train(
     if state:
         say(f"Resuming from update {done:,} of {run.total_updates:,}.")
         model.load_state_dict(state["model"])
-        updater.optimizer.load_state_dict(state["optimizer"])
+        updater.restore(state["moments"])
     elif recipe.center_frames:
         model.encoder.mean_frame.copy_(batches.mean_frame())
+    stream = batches.starting_at(done)
+    stream = itertools.chain([next(stream)], stream)  # loads the frames before the clock starts
 
     recent: list[torch.Tensor] = []
-    saved_at = time.monotonic()
+    saved_at = logged_at = time.monotonic()
     bar = progress_bar("Train", last, "update", done)
     with bar, closing(Metrics(run.folder, done)) as metrics:
-        for update, batch in zip(
-            range(done + 1, last + 1), batches.starting_at(done), strict=False
-        ):
+        for update, batch in zip(range(done + 1, last + 1), stream, strict=False):
             began = time.monotonic()
             rate = recipe.rate_at(update, store.step_count)
             recent.append(updater.step(batch, rate, seed=seed << 32 | update))
@@ -115,6 +116,7 @@ def _train(
                         f"Training diverged by update {update}. Lower learning_rate."
                     )
                 scalars = {"loss": loss, "gradient_norm": norm, "learning_rate": rate}
+                scalars["seconds"], logged_at = time.monotonic() - logged_at, time.monotonic()
                 epoch = math.ceil(update / run.epoch_updates)
                 metrics.log(update, scalars, epoch=epoch, device=device.type, precision=precision)
                 bar.set_postfix(epoch=epoch, loss=f"{loss:.3f}", refresh=False)
@@ -123,7 +125,8 @@ def _train(
                 if ends_epoch:  # before the state, so that a kill between the two redoes it
                     run.save(run.checkpoint_file(update), weights)
                 run.save(
-                    run.folder / STATE, weights | {"optimizer": updater.optimizer.state_dict()}
+                    run.folder / STATE,
+                    weights | {"moments": updater.optimizer.state_dict()["state"]},
                 )
                 saved_at = time.monotonic()
     if last < run.total_updates:

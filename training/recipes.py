@@ -54,6 +54,7 @@ class Recipe:
     final_rate: float = _setting(0.1, _between(0, 1))
     temperature: float = _setting(1.0, _between(0, 100))  # of the matched protocol's sampling
     precision: str = _setting("auto", _one_of("auto", "bfloat16", "float32"))
+    cuda_graph: bool = _setting(True, _SWITCH)
 
     def updates_per_epoch(self, steps: int) -> int:
         return self.epoch_updates or math.ceil(steps / self.batch_size)
@@ -75,15 +76,19 @@ def _paper(game: str) -> Recipe:
 
 def _fast(game: str) -> Recipe:
     return Recipe(
-        context=4,
+        context=2,
         layers=2,
         dropout=0.0,
         center_frames=True,
         frame_gain=8.0,
-        batch_size=32,
-        epochs=4,
-        epoch_updates=750,
+        scale_returns=True,
+        batch_size=64,
+        epochs=3,
+        epoch_updates=1200,
+        learning_rate=2e-3,
         cosine_span=1.0,
+        final_rate=0.0,
+        temperature=0.5,
     )
 
 

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from training.batches import IGNORED, Batch
 from training.dropout import Dropout, SeededDropout
+from training.graphs import Replayer
 from training.hardware import uses_bfloat16
 from training.model import DecisionTransformer
 from training.recipes import Recipe
@@ -36,16 +37,34 @@ class Updater:
         decayed = model.decayed_parameters()
         others = [weight for weight in self._weights if all(weight is not d for d in decayed)]
         groups: list[dict[str, Any]] = [{"params": decayed}, {"params": others, "weight_decay": 0}]
+        graphed = self._device.type == "cuda" and recipe.cuda_graph
         self.optimizer = torch.optim.AdamW(
-            groups, betas=(recipe.beta1, recipe.beta2), weight_decay=recipe.weight_decay, fused=True
+            groups,
+            lr=torch.zeros((), device=self._device),  # a graph reads it anew at each replay
+            betas=(recipe.beta1, recipe.beta2),
+            weight_decay=recipe.weight_decay,
+            fused=True,
+            capturable=graphed,
         )
+        self._seed = 0
+        self._run = Replayer(self._update, recipe.batch_size) if graphed else self._update
+
+    def restore(self, moments: dict[int, Any]) -> None:
+        """Only the moments are saved, so a run can resume on another kind of device."""
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
 
     def step(self, batch: Batch, rate: float, seed: int) -> Tensor:
         """The loss and the gradient's norm, left on the device: reading them would wait for it."""
-        loss = self.backward(batch, seed)
-        norm = torch.nn.utils.clip_grad_norm_(self._weights, self._recipe.gradient_clip)
         for group in self.optimizer.param_groups:
-            group["lr"] = rate
+            group["lr"].fill_(rate)
+        self._seed = seed
+        if self._device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+        return self._run(batch)
+
+    def _update(self, batch: Batch) -> Tensor:
+        loss = self.backward(batch, self._seed)
+        norm = torch.nn.utils.clip_grad_norm_(self._weights, self._recipe.gradient_clip)
         self.optimizer.step()
         return torch.stack([loss, norm])
 
@@ -56,7 +75,9 @@ class Updater:
 
         def differentiate(start: int) -> list[Tensor]:
             part = slice(start, start + size)
-            with torch.autocast(self._device.type, torch.bfloat16, enabled=self.bfloat16):
+            with torch.autocast(
+                self._device.type, torch.bfloat16, self.bfloat16, cache_enabled=False
+            ):
                 logits = self._model(*batch.inputs(part), self._dropout(seed, start))
             targets = batch.targets[part].flatten()
             loss = F.cross_entropy(logits.flatten(0, 1), targets, reduction="sum") / predictions

@@ -1,0 +1,1 @@
+"""Each stage beside its baseline, in one run. See docs/performance.md."""

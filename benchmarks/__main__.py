@@ -1,0 +1,27 @@
+import argparse
+import os
+
+from benchmarks import agents, data, inputs
+from benchmarks.measure import report
+from datasets_spec.machine import usable_cores
+from training.hardware import best_device
+
+sections = {
+    "dataset": data.dataset,
+    "load": data.load,
+    "latency": data.latency,
+    "update": lambda: agents.update(os.path.abspath(arguments.d3rlpy)),
+    "eval": agents.evaluation,
+    "precision": agents.precision,
+    "scale": agents.scale,
+}
+parser = argparse.ArgumentParser(prog="make bench")
+parser.add_argument("--d3rlpy", required=True, help="the Python of d3rlpy's environment")
+parser.add_argument("only", nargs="*", help=", ".join(sections))
+arguments = parser.parse_args()
+if unknown := set(arguments.only) - set(sections):
+    parser.error(f"no section {min(unknown)}; use {', '.join(sections)}")
+inputs.FOLDER.mkdir(parents=True, exist_ok=True)
+report("machine", f"{usable_cores()} cores, {best_device().type}")
+for name in arguments.only or sections:
+    sections[name]()

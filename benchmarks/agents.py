@@ -1,0 +1,112 @@
+"""Training and evaluation."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks import inputs
+from benchmarks.data import ONE, build, one_variant
+from benchmarks.measure import fresh, metrics, noisydt, report, seconds_of
+from datasets_spec import open_store
+from eval.emulator import Game
+from eval.protocols import make_protocol
+from tests.plain_model import plain_logits
+from training.runs import open_run
+
+
+def train(store: str, updates: int, *options: str):
+    return noisydt("train", store, f"--out={fresh('run')}", f"--max-steps={updates}", *options)
+
+
+def update_seconds(run: str) -> float:
+    lines = metrics(run)
+    return sum(line["seconds"] for line in lines) / lines[-1]["update"]
+
+
+def d3rlpy_seconds(python: str) -> float:
+    episode, file = open_store(inputs.recorded()).episode(0), inputs.FOLDER / "episode.npz"
+    np.savez(
+        file, frames=episode.frames, actions=episode.actions.astype(int), rewards=episode.rewards
+    )
+    script = Path(__file__).with_name("d3rlpy_side.py")
+    return float(
+        subprocess.check_output([python, "-P", script, file], stderr=subprocess.DEVNULL).split()[-1]
+    )
+
+
+def update(python: str) -> None:
+    baseline = d3rlpy_seconds(python)
+    report("d3rlpy's update", f"{baseline:.3f} s")
+    for precision in ("bfloat16", "float32"):
+        updates = 2000 if torch.cuda.is_available() else 12
+        done = train(one_variant().path, updates, f"--set=precision={precision}")
+        ours = update_seconds(done.path)
+        report(
+            f"a paper update, {precision}",
+            f"{ours:.4f} s, {baseline / ours:.1f}×, {done.gigabytes:.2f} GB",
+        )
+
+
+@torch.no_grad()
+def published_decisions(run: str, count: int = 400) -> float:
+    """Decisions a second: one episode, and the whole window encoded again for each."""
+    opened = open_run(run)
+    weights = opened.load(opened.checkpoints()[-1].file)["model"]
+    game = Game(inputs.GAME, make_protocol(opened, "paper"), seed=0)
+
+    def play() -> None:
+        stacks, actions = torch.zeros(1, 30, 4, 84, 84), torch.zeros(1, 30, dtype=torch.long)
+        for _ in range(count):
+            newest = torch.cat([stacks[:, -1, 1:], torch.from_numpy(game.frame)[None, None]], 1)
+            stacks = torch.cat([stacks[:, 1:], newest[:, None]], 1)
+            logits = plain_logits(
+                weights, opened.recipe, torch.ones(1, 30), stacks, actions, actions[:, 0]
+            )
+            actions = torch.cat([actions[:, 1:], logits[:, -1].softmax(-1).multinomial(1)], 1)
+            game.send(int(actions[0, -1]))
+            game.receive()
+
+    return count / seconds_of(play)
+
+
+def evaluation() -> None:
+    run = train(inputs.recorded(), 5, "--set=epoch_updates=1").path
+    baseline, done = published_decisions(run), noisydt("eval", run)
+    steps = sum(episode["steps"] for episode in json.loads(Path(done.path).read_text())["episodes"])
+    rate = steps / done.seconds
+    report("published evaluation", f"{baseline:.0f} decisions/s")
+    report(
+        "25 episodes, start-up included",
+        f"{done.seconds:.1f} s, {rate:.0f} decisions/s, {rate / baseline:.1f}×",
+    )
+
+
+def precision() -> None:
+    for name in ("bfloat16", "float32"):
+        run = train(inputs.recorded(), 1000, "--recipe=fast", f"--set=precision={name}").path
+        losses = [line["loss"] for line in metrics(run)]
+        report(
+            f"fast recipe's loss, {name}",
+            f"{losses[0]:.3f} to {np.mean(losses[-4:]):.3f} in 1,000 updates",
+        )
+
+
+def scale() -> None:
+    one, large = one_variant(), build(inputs.dopamine(), fresh("scratch"), *ONE, "--steps=5M")
+    report(
+        "5 million steps",
+        f"{large.seconds:.0f} s, {large.seconds / one.seconds:.1f}× 500,000, {large.gigabytes:.2f} GB",
+    )
+    # Long enough to use up the first pool and load the second.
+    small, pooled = (
+        train(done.path, 5000, "--recipe=fast", "--set=batch_size=128,context=1,epochs=5")
+        for done in (one, large)
+    )
+    report(
+        "training on it",
+        f"{small.seconds / pooled.seconds:.0%} of the speed, {pooled.gigabytes:.2f} GB",
+    )
+    fresh("scratch")
