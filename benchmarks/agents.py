@@ -90,7 +90,7 @@ def precision() -> None:
         losses = [line["loss"] for line in metrics(run)]
         report(
             f"fast recipe's loss, {name}",
-            f"{losses[0]:.3f} to {np.mean(losses[-4:]):.3f} in 1,000 updates",
+            f"{np.mean(losses[-4:]):.3f} after 1,000 updates",
         )
 
 

@@ -87,7 +87,7 @@ def _play_all(
             bar.update(ended)
 
     bar = progress_bar("Evaluate", count * len(checkpoints), "episode")
-    # At least two jobs' worth of cores: the emulator needs some too.
+    # Even one group leaves half the cores to the emulator.
     with bar, side_by_side(max(2, len(groups))) as map_groups:
         list(map_groups(play_group, groups))
     return played

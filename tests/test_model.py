@@ -13,7 +13,7 @@ from tests.conftest import TINY
 from tests.plain_model import plain_logits
 from training import graphs
 from training.batches import IGNORED, Batches
-from training.dropout import NO_DROPOUT, SeededDropout
+from training.dropout import NO_DROPOUT, Dropout
 from training.hardware import best_device
 from training.model import DecisionTransformer
 from training.recipes import Recipe
@@ -69,6 +69,7 @@ def test_the_papers_schedule():
     [
         ({"precision": "float32"}, 1e-3),
         ({"precision": "float32", "center_frames": True, "frame_gain": 8}, 1e-3),
+        ({"precision": "float32", "context": 13}, 1e-3),
         ({"precision": "bfloat16"}, 0.15),
     ],
 )
@@ -91,7 +92,7 @@ def test_dropout_has_the_plain_models_distribution(store):
     model, inputs = random_model(recipe), first_batch(store, recipe).inputs()
     inputs = [each.expand(400, *each.shape[1:]) for each in inputs]
     with torch.no_grad():
-        ours = model(*inputs, SeededDropout(0.1, bits=np.random.SFC64(0)))
+        ours = model(*inputs, Dropout(0.1, bits=np.random.SFC64(0)))
         plain = plain_logits(model.state_dict(), recipe, *inputs, lambda x: F.dropout(x, 0.1))
     assert (ours.std(0) / plain.std(0)).mean().item() == pytest.approx(1, abs=0.07)
     assert ((ours.mean(0) - plain.mean(0)).abs() < 0.3 * plain.std(0)).all()
@@ -99,8 +100,8 @@ def test_dropout_has_the_plain_models_distribution(store):
 
 def test_seeded_dropout_drops_attention_weights_at_its_rate():
     q = torch.zeros(4000, 1, 4, 4)
-    weights = SeededDropout(0.1, bits=np.random.SFC64(0)).attend(
-        q, q, q + torch.eye(4), slice(None)
+    weights = Dropout(0.1, bits=np.random.SFC64(0)).attend(
+        torch.stack([q, q, q + torch.eye(4)]), slice(None)
     )
     assert weights[:, 0, 3].unique().tolist() == pytest.approx([0, 0.25 / 0.9])
     assert (weights[:, 0, 3] == 0).float().mean().item() == pytest.approx(0.1, abs=0.01)
@@ -113,7 +114,7 @@ def test_no_prediction_sees_its_own_action_or_anything_later(store, step, rate):
     model, inputs = random_model(recipe), first_batch(store, recipe).inputs()
 
     def logits(*inputs):
-        return model(*inputs, SeededDropout(rate, bits=np.random.SFC64(0)) if rate else NO_DROPOUT)
+        return model(*inputs, Dropout(rate, bits=np.random.SFC64(0)) if rate else NO_DROPOUT)
 
     returns, stacks, actions, first = (each.clone() for each in inputs)
     actions[:, step:] = (actions[:, step:] + 1) % 4

@@ -7,50 +7,47 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-
-def _future(tokens: int, read: slice, device: torch.device) -> Tensor:
-    places = torch.arange(tokens, device=device)
-    return places > places[read, None]
+VECTOR = 32  # bfloat16 numbers in a CPU's widest register
 
 
 @dataclass(frozen=True)
 class Dropout:
-    """PyTorch's own, with fused attention."""
-
     rate: float = 0.0
+    # For CPUs: a generator of its own makes threads repeatable, and is far quicker than PyTorch's.
+    bits: np.random.BitGenerator | None = None
 
     def __call__(self, x: Tensor) -> Tensor:
-        return F.dropout(x, self.rate)
+        return (
+            self._drop(x) / (1 - self.rate) if self.rate and self.bits else F.dropout(x, self.rate)
+        )
 
-    def attend(self, q: Tensor, k: Tensor, v: Tensor, read: slice) -> Tensor:
-        """Each is [B, heads, tokens, D / heads]. The result has only the `read` tokens."""
+    def attend(self, qkv: Tensor, read: slice) -> Tensor:
+        """[3, B, heads, tokens, D / heads] → [B, heads, the `read` tokens, D / heads]."""
+        tokens = qkv.shape[3]
+        if qkv.is_cpu and (self.rate or (tokens > VECTOR and read == slice(None))):
+            return self._attend_in_steps(qkv, read)
+        q, k, v = qkv
         if read == slice(None):
             return F.scaled_dot_product_attention(q, k, v, dropout_p=self.rate, is_causal=True)
-        past = ~_future(k.shape[2], read, k.device)
+        places = torch.arange(tokens, device=qkv.device)
+        past = places <= places[read, None]
         return F.scaled_dot_product_attention(q[:, :, read], k, v, past, self.rate)
 
+    def _attend_in_steps(self, qkv: Tensor, read: slice) -> Tensor:
+        """With keys padded to whole registers, twice as fast as the CPU's fused attention."""
+        tokens = qkv.shape[3]
+        q, k, v = F.pad(qkv, (0, 0, 0, -tokens % VECTOR)).contiguous().flatten(1, 2)
+        future = q.new_full((tokens, k.shape[1]), -torch.inf).triu_(1)[read]
+        scores = torch.baddbmm(future, q[:, :tokens][:, read], k.mT, alpha=q.shape[-1] ** -0.5)
+        weights = scores.softmax(-1)
+        mixed = self._drop(weights) @ v / (1 - self.rate) if self.rate else weights @ v
+        return mixed.unflatten(0, qkv.shape[1:3])
 
-@dataclass(frozen=True, kw_only=True)
-class SeededDropout(Dropout):
-    """For CPUs. Its own generator makes threads repeatable, and is far quicker than PyTorch's."""
-
-    bits: np.random.BitGenerator
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return x * self._kept(x) / (1 - self.rate)
-
-    def attend(self, q: Tensor, k: Tensor, v: Tensor, read: slice) -> Tensor:
-        future = _future(k.shape[2], read, k.device)
-        bias = q.new_zeros(future.shape).masked_fill_(future, -torch.inf)
-        queries, keys = q[:, :, read].flatten(0, 1), k.flatten(0, 1)
-        weights = torch.baddbmm(bias, queries, keys.mT, alpha=q.shape[-1] ** -0.5).softmax(-1)
-        mixed = (weights * self._kept(weights)) @ v.flatten(0, 1)
-        return (mixed / (1 - self.rate)).unflatten(0, q.shape[:2])
-
-    def _kept(self, x: Tensor) -> Tensor:
+    def _drop(self, x: Tensor) -> Tensor:
+        assert self.bits, "on a CPU, dropout needs its own generator"
         draws = self.bits.random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]
         kept = draws >= round(self.rate * 2**16)
-        return torch.from_numpy(kept.view(np.uint8)).view(x.shape).to(x.dtype)
+        return x * torch.from_numpy(kept.view(np.uint8)).view(x.shape).to(x.dtype)
 
 
 NO_DROPOUT = Dropout()

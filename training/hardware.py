@@ -35,8 +35,9 @@ def side_by_side(jobs: int) -> Iterator[Callable[..., Any]]:
     """
     cores = torch.get_num_threads()
     workers = min(jobs, cores)
-    torch.set_num_threads(cores // workers)
-    threads = ThreadPoolExecutor(workers, "torch", torch.set_num_threads, (cores // workers,))
+    each = cores // workers
+    torch.set_num_threads(each)
+    threads = ThreadPoolExecutor(workers, "torch", torch.set_num_threads, (each,))
     try:
         yield threads.map if workers > 1 else map
     finally:

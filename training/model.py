@@ -69,8 +69,7 @@ class Block(nn.Module):
     def forward(self, x: Tensor, dropout: Dropout, read: slice = slice(None)) -> Tensor:
         """[B, tokens, D] → the same, at the `read` tokens only."""
         qkv = self.qkv(self.attention_norm(x)).unflatten(2, (3, self.heads, -1))
-        q, k, v = qkv.permute(2, 0, 3, 1, 4)
-        mixed = dropout.attend(q, k, v, read).transpose(1, 2).flatten(2)
+        mixed = dropout.attend(qkv.permute(2, 0, 3, 1, 4), read).transpose(1, 2).flatten(2)
         x = x[:, read] + dropout(self.attention_out(mixed))
         return x + dropout(self.contract(F.gelu(self.expand(self.feed_forward_norm(x)))))
 

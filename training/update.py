@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from training.batches import IGNORED, Batch
-from training.dropout import Dropout, SeededDropout
+from training.dropout import Dropout
 from training.graphs import Replayer
 from training.hardware import uses_bfloat16
 from training.model import DecisionTransformer
@@ -93,7 +93,5 @@ class Updater:
         return totals[0]
 
     def _dropout(self, seed: int, start: int) -> Dropout:
-        rate = self._recipe.dropout
-        if rate and self._device.type == "cpu":
-            return SeededDropout(rate, bits=np.random.SFC64([seed, start]))
-        return Dropout(rate)
+        bits = np.random.SFC64([seed, start]) if self._device.type == "cpu" else None
+        return Dropout(self._recipe.dropout, bits)
