@@ -5,18 +5,24 @@ VENV := .venv
 DOPAMINE_VENV := .venv-dopamine
 D3RLPY_VENV := .venv-d3rlpy
 
-dataset_variables := GAME NOISE RATIO SOURCE STORE STEPS SEED REPLAY_RUN STRENGTH UNIT HEAD WORKERS BEAM
-train_variables := DATASET RECIPE OUT SEED MAX_STEPS SET
-eval_variables := RUN PROTOCOL EPISODES SEED TARGET FINAL_ONLY MAX_EPISODE_STEPS VIDEO OUT
+data := GAME NOISE RATIO SOURCE STORE STEPS SEED REPLAY_RUN STRENGTH UNIT HEAD WORKERS BEAM
+training := RECIPE MAX_STEPS SET
+scoring := PROTOCOL EPISODES TARGET FINAL_ONLY MAX_EPISODE_STEPS
+dataset_variables := $(data)
+train_variables := DATASET OUT SEED $(training)
+eval_variables := RUN OUT SEED VIDEO TEST_NOISE TEST_STRENGTH $(scoring)
+tune_variables := $(data) $(training) $(scoring) SEEDS OUT VARY_DATA SCHEDULER DRY_RUN
+study_variables := $(tune_variables) TEST_NOISE
+report_variables := STUDY
 record_variables := GAME OUT STEPS CHECKPOINTS SEED WORKERS
 demo_variables := OUT
 ls_variables := STORE
 info_variables := DATASET
 verify_variables := DATASET
 preview_variables := DATASET OUT
-commands := dataset train eval record demo ls info verify preview
-positional := DATASET RUN
-switches := FINAL_ONLY
+commands := dataset train eval study tune report record demo ls info verify preview
+positional := DATASET RUN STUDY
+switches := FINAL_ONLY VARY_DATA DRY_RUN
 
 # Only what is typed after `make` counts, and a misspelt name is an error, never ignored.
 typed := $(foreach name,$(.VARIABLES),$(if $(filter command,$(firstword $(origin $(name)))),$(name)))
@@ -43,6 +49,7 @@ help:
 	@echo 'make dataset GAME=Seaquest NOISE=speckle RATIO=0.6   shards to a store'
 	@echo 'make train RECIPE=fast                               a store to checkpoints'
 	@echo 'make eval                                            checkpoints to a score'
+	@echo 'make study, tune, report                             see docs/studies.md'
 	@echo 'make setup, test, lint, conformance                  see docs/development.md'
 
 $(commands): $(VENV)/.installed

@@ -98,7 +98,7 @@ def scale() -> None:
     one, large = one_variant(), build(inputs.dopamine(), fresh("scratch"), *ONE, "--steps=5M")
     report(
         "5 million steps",
-        f"{large.seconds:.0f} s, {large.seconds / one.seconds:.1f}× 500,000, {large.gigabytes:.2f} GB",
+        f"{large.seconds:.0f} s, {large.seconds / one.seconds:.1f}× 500k, {large.gigabytes:.2f} GB",
     )
     # Long enough to use up the first pool and load the second.
     small, pooled = (

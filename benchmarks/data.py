@@ -62,7 +62,7 @@ def dataset() -> None:
     other = build(inputs.unplugged(), fresh("scratch"), *ONE)
     report(
         "one variant, RL Unplugged",
-        f"{other.seconds:.1f} s, {other.seconds / one.seconds:.2f} of that, {other.gigabytes:.2f} GB",
+        f"{other.seconds:.1f} s, {other.seconds / one.seconds:.2f}×, {other.gigabytes:.2f} GB",
     )
     with serving(inputs.unplugged()) as server:
         web = build(server.url, fresh("scratch"), *ONE)

@@ -1,5 +1,6 @@
 """Messages and progress bars. Both go to standard error; standard output is for results."""
 
+import math
 import sys
 from typing import Any
 
@@ -22,3 +23,11 @@ def progress_bar(title: str, total: int, unit: str, done: int = 0) -> Any:
         maxinterval=60,
         smoothing=0.05,
     )
+
+
+def size_text(size: float) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
+
+
+def duration_text(seconds: float) -> str:
+    return f"{seconds / 3600:.1f} hours" if seconds > 5400 else f"{math.ceil(seconds / 60)} min"

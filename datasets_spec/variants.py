@@ -72,20 +72,21 @@ def parse_strength(noise: str, strength: float | None) -> float:
     return float(strength)
 
 
-def _words(choice: Choice, everything: Sequence[object]) -> list[str]:
+def words(choice: Choice, everything: Sequence[object]) -> list[str]:
+    """The items of a comma list, with `all` spelt out."""
     if choice is None:
         return []
     items = str(choice).split(",") if isinstance(choice, str | float | int) else choice
-    words = [word for item in items if (word := str(item).strip().lower())]
-    return [str(each) for word in words for each in (everything if word == "all" else [word])]
+    typed = [word for item in items if (word := str(item).strip().lower())]
+    return [str(each) for word in typed for each in (everything if word == "all" else [word])]
 
 
 def parse_variants(
     noise: Choice, ratio: Choice, strength: float | None = None, unit: str = "episode"
 ) -> list[Variant]:
     """Every noise at every ratio, in the order given and without repeats."""
-    noises = _words(noise, list(NOISES))
-    ratios = [parse_ratio(word) for word in _words(ratio, PAPER_RATIOS)]
+    noises = words(noise, list(NOISES))
+    ratios = [parse_ratio(word) for word in words(ratio, PAPER_RATIOS)]
     known = ", ".join(NOISES)
     if unit not in UNITS:
         raise NoisydtError(f"Unknown unit {unit!r}. Use {' or '.join(UNITS)}.")

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
+from datasets_spec.variants import CLEAN
 from eval.emulator import Game
 from eval.policy import Policy
 from eval.protocols import Protocol
@@ -25,7 +27,7 @@ def play(policy: Policy, name: str, protocol: Protocol, fresh: list[Episode]) ->
     while playing:
         episodes, games, randoms = zip(*playing, strict=True)
         logits = policy.logits(
-            np.stack([game.frame for game in games]),
+            np.stack([_seen(game, episode, protocol) for episode, game, _ in playing]),
             [
                 protocol.target - (e.clipped_return if protocol.clipped else e.score)
                 for e in episodes
@@ -51,3 +53,13 @@ def play(policy: Policy, name: str, protocol: Protocol, fresh: list[Episode]) ->
             yield len(playing) - len(going_on)
             playing = [playing[place] for place in going_on]
             policy.keep(going_on)
+
+
+def _seen(game: Game, episode: Episode, protocol: Protocol) -> NDArray[np.uint8]:
+    if (screens := protocol.screens) == CLEAN:
+        return game.frame
+    from datasets_spec.noising import add_noise  # Numba is slow to import
+
+    return add_noise(
+        game.frame, screens.noise, screens.strength, episode.seed, len(episode.actions)
+    )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from datasets_spec.errors import NoisydtError
 from datasets_spec.games import MAX_EPISODE_STEPS, PAPER_GAMES, STICKY_ACTIONS
+from datasets_spec.variants import CLEAN, Variant
 from training.runs import Run
 
 PROTOCOLS = ("paper", "matched")
@@ -20,29 +21,33 @@ class Protocol:
     noop_starts: int  # an episode starts with fewer than this many no-op frames
     max_steps: int
     temperature: float = 1.0
+    screens: Variant = CLEAN  # the noise on what the agent sees
+
+
+def protocol_name(game: str, recipe: str, name: str | None, target: float | None) -> str:
+    """The protocol asked for, or else the recipe's own, once it is known to be playable."""
+    if name is None:
+        name = "paper" if recipe == "paper" and game in PAPER_GAMES else "matched"
+    if name not in PROTOCOLS:
+        raise NoisydtError(f"Unknown protocol {name!r}. Use {' or '.join(PROTOCOLS)}.")
+    if target is not None and not abs(target) < 1e9:
+        raise NoisydtError(f"The target must be a return below a billion, not {target}.")
+    if name == "paper" and target is None and game not in PAPER_GAMES:
+        raise NoisydtError(
+            f"The paper has no target for {game}. Use --protocol matched, or give --target."
+        )
+    return name
 
 
 def make_protocol(
     run: Run, name: str | None, target: float | None = None, max_steps: int | None = None
 ) -> Protocol:
     game = run.dataset["game"]
-    if name is None:
-        name = "paper" if run.config["recipe"] == "paper" and game in PAPER_GAMES else "matched"
-    if name not in PROTOCOLS:
-        raise NoisydtError(f"Unknown protocol {name!r}. Use {' or '.join(PROTOCOLS)}.")
-    if target is not None and not abs(target) < 1e9:
-        raise NoisydtError(f"The target must be a return below a billion, not {target}.")
+    name = protocol_name(game, run.config["recipe"], name, target)
     max_steps = min(max_steps or MAX_EPISODE_STEPS, MAX_EPISODE_STEPS)
-    if name == "matched":
-        if target is None:
-            target = math.ceil(run.dataset["return_percentiles"][MATCHED_PERCENTILE])
-        return Protocol(
-            name, float(target), True, STICKY_ACTIONS, 0, max_steps, run.recipe.temperature
-        )
+    if name == "paper":
+        target = PAPER_GAMES[game].target if target is None else target
+        return Protocol(name, float(target), False, 0.0, 30, max_steps)
     if target is None:
-        if game not in PAPER_GAMES:
-            raise NoisydtError(
-                f"The paper has no target for {game}. Use --protocol matched, or give --target."
-            )
-        target = PAPER_GAMES[game].target
-    return Protocol(name, float(target), False, 0.0, 30, max_steps)
+        target = math.ceil(run.dataset["return_percentiles"][MATCHED_PERCENTILE])
+    return Protocol(name, float(target), True, STICKY_ACTIONS, 0, max_steps, run.recipe.temperature)

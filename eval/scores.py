@@ -1,7 +1,7 @@
 """`evaluate`: scores each of a run's checkpoints, and writes the results."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from datasets_spec.games import CHANGED_ROMS, MAX_EPISODE_STEPS, PAPER_GAMES
 from datasets_spec.layout import digest
 from datasets_spec.places import Location, Place, output_file
 from datasets_spec.progress import progress_bar
+from datasets_spec.variants import CLEAN, parse_variants
 from eval.episodes import Episode, play
 from eval.policy import Policy
 from eval.protocols import Protocol, make_protocol
@@ -30,6 +31,8 @@ def evaluate(
     episodes: int = 5,
     seed: int | None = None,
     target: float | None = None,
+    noise: str | None = None,
+    strength: float | None = None,
     final_only: bool = False,
     max_episode_steps: int | None = None,
     video: Location | None = None,
@@ -37,7 +40,10 @@ def evaluate(
 ) -> Path:
     """The results' JSON file. The arguments are `noisydt eval`'s."""
     opened = open_run(run)
-    rules = make_protocol(opened, protocol, target, max_episode_steps)
+    screens, *others = parse_variants(noise, 0 if noise in (None, "none", "clean") else 1, strength)
+    if others:
+        raise NoisydtError("One evaluation takes one noise. Run it once for each.")
+    rules = replace(make_protocol(opened, protocol, target, max_episode_steps), screens=screens)
     seed = opened.config["seed"] if seed is None else seed
     checkpoints = opened.checkpoints()[-1 if final_only else 0 :]
     if not checkpoints:
@@ -155,6 +161,8 @@ def _notes(run: Run, protocol: Protocol, updates: int, episodes: list[Episode]) 
         notes.append(f"The emulator's {dataset['game']} ROM differs from the one the data used.")
     if updates < run.total_updates:
         notes.append(f"Training is unfinished: {updates:,} of {run.total_updates:,} updates.")
+    if (screens := protocol.screens) != CLEAN:
+        notes.append(f"The agent saw {screens.noise} noise of strength {screens.strength:g}.")
     if not protocol.clipped:
         notes.append(
             f"The target, {protocol.target:g}, is in game points. The data's returns are clipped "

@@ -1,12 +1,15 @@
 """The `noisydt` command. Each command imports its stage when it runs, so that it starts at once."""
 
+import functools
 import json
 import os
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 SEED = click.IntRange(0, 2**32 - 1)
 COUNT = click.IntRange(1, 2**31 - 1)
@@ -56,6 +59,10 @@ def _settings(values: tuple[str, ...]) -> dict[str, str]:
     return dict(word.split("=", 1) for word in words)
 
 
+def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda command: functools.reduce(lambda inner, add: add(inner), options[::-1], command)
+
+
 option = click.option
 store_option = option(
     "--store", envvar="NOISYDT_STORE", help="Folder or bucket of stores [$NOISYDT_STORE or stores]."
@@ -63,6 +70,35 @@ store_option = option(
 json_option = option("--json", "as_json", is_flag=True, help="Print JSON.")
 workers_option = option(
     "--workers", type=click.IntRange(1, 1024), help="Local workers [all cores]."
+)
+data_options = _together(
+    option(
+        "--source",
+        envvar="NOISYDT_SOURCE",
+        help="Folder or URL of shards, or `sample` [$NOISYDT_SOURCE or the public copy].",
+    ),
+    store_option,
+    option("--steps", help="How many steps to select, or all [500000]."),
+    option("--replay-run", type=click.IntRange(1, 5), help="Which DQN run [1, or the only one]."),
+    option("--strength", type=float, help="The noise law's own parameter [the paper's]."),
+    option("--unit", callback=_word, help="What is drawn to be noisy: episode or frame [episode]."),
+    option("--head", type=float, help="Draw from this many times each checkpoint's share [2]."),
+    workers_option,
+    option("--beam", multiple=True, help="Beam's own options, such as '--runner=DaskRunner'."),
+)
+train_options = _together(
+    option("--recipe", callback=_word, help="paper (minutes on a GPU) or fast (on a CPU) [paper]."),
+    option("--max-steps", type=COUNT, help="Pause after this many updates."),
+    option("--set", "settings", multiple=True, help="A hyperparameter, such as batch_size=64."),
+)
+eval_options = _together(
+    option("--protocol", callback=_word, help="paper or matched [the recipe's]."),
+    option("--episodes", type=click.IntRange(1, 100_000), help="For each checkpoint [5]."),
+    option("--target", type=float, help="The return to ask for, in the protocol's unit."),
+    option("--final-only", is_flag=True, default=None, help="Score only the last checkpoint."),
+    option(
+        "--max-episode-steps", type=COUNT, help="Cut episodes short, for a quick trial [27000]."
+    ),
 )
 
 
@@ -76,20 +112,8 @@ def main() -> None:
 @option("--game", required=True, help="Such as Breakout, Pong, Qbert or Seaquest.")
 @option("--noise", help="gaussian, shot, impulse or speckle; a comma list; or all.")
 @option("--ratio", help="The noisy share of the steps: 0.6 or 60%; a comma list; or all.")
-@option(
-    "--source",
-    envvar="NOISYDT_SOURCE",
-    help="Folder or URL of shards, or `sample` [$NOISYDT_SOURCE or the public RL Unplugged copy].",
-)
-@store_option
-@option("--steps", help="How many steps to select, or all [500000].")
+@data_options
 @option("--seed", type=SEED, help="Of the selection, its order and its noise [0].")
-@option("--replay-run", type=click.IntRange(1, 5), help="Which DQN run [1, or the only one].")
-@option("--strength", type=float, help="The noise law's own parameter [the paper's].")
-@option("--unit", callback=_word, help="What is drawn to be noisy: episode or frame [episode].")
-@option("--head", type=float, help="Draw from this many times each checkpoint's share [2].")
-@workers_option
-@option("--beam", multiple=True, help="Beam's own options, such as '--runner=DaskRunner'.")
 def dataset(beam: tuple[str, ...], **options: Any) -> None:
     """Build a store for each noise and ratio, or find the one that exists."""
     from noisydt.recent import remember
@@ -102,11 +126,9 @@ def dataset(beam: tuple[str, ...], **options: Any) -> None:
 
 @main.command()
 @click.argument("dataset", required=False)
-@option("--recipe", callback=_word, help="paper (minutes on a GPU) or fast (on a CPU) [paper].")
+@train_options
 @option("--out", help="The run's folder [one under runs/, named for the config].")
 @option("--seed", type=SEED, help="Of the weights, the batches and dropout [0].")
-@option("--max-steps", type=COUNT, help="Pause after this many updates.")
-@option("--set", "settings", multiple=True, help="A hyperparameter, such as batch_size=64.")
 def train(dataset: str | None, settings: tuple[str, ...], **options: Any) -> None:
     """Train a Decision Transformer on DATASET [the one you last made here], or resume."""
     from noisydt.recent import recall, remember
@@ -121,16 +143,26 @@ def train(dataset: str | None, settings: tuple[str, ...], **options: Any) -> Non
 
 @main.command("eval")
 @click.argument("run", required=False)
-@option("--protocol", callback=_word, help="paper or matched [the recipe's].")
-@option("--episodes", type=click.IntRange(1, 100_000), help="For each checkpoint [5].")
+@eval_options
 @option("--seed", type=SEED, help="Of the emulator and the sampled actions [the run's].")
-@option("--target", type=float, help="The return to ask for, in the protocol's unit.")
-@option("--final-only", is_flag=True, help="Score only the last checkpoint.")
-@option("--max-episode-steps", type=COUNT, help="Cut episodes short, for a quick trial [27000].")
+@option(
+    "--test-noise",
+    "--noise",
+    "noise",
+    callback=_word,
+    help="Add this noise to the screens the agent sees.",
+)
+@option(
+    "--test-strength",
+    "--strength",
+    "strength",
+    type=float,
+    help="That noise's own parameter [the paper's].",
+)
 @option("--video", help="Write the last checkpoint's median episode to this .mp4 file.")
 @option("--out", help="The results' .json file [one in the run's folder].")
 def evaluate(run: str | None, **options: Any) -> None:
-    """Score each checkpoint of RUN [the one you last made here] in the clean game."""
+    """Score each checkpoint of RUN [the one you last made here]."""
     from noisydt.recent import recall
 
     run = run or recall("run")
@@ -163,6 +195,72 @@ def demo(out: Path) -> None:
 
     results = run_demo(out)
     click.echo(f"{summary(results)}\n{results}")
+
+
+study_options = _together(
+    option("--noise", help="A comma list, or all [all]."),
+    option("--ratio", help="A comma list, or all [all]. The clean control is always there."),
+    option("--seeds", type=click.IntRange(1, 1000), help="Training runs for each cell [3]."),
+    option("--out", help="The folder to work in, or to resume [one under studies/]."),
+    option("--seed", type=SEED, help="Of the data [0]."),
+    option(
+        "--vary-data", is_flag=True, default=None, help="Select other data for each run's seed."
+    ),
+    option("--scheduler", help="A Dask scheduler's address, to spread the runs over its workers."),
+    option("--dry-run", is_flag=True, help="Only show what it would take."),
+    data_options,
+    train_options,
+    eval_options,
+)
+
+
+def _study_request(options: dict[str, Any]) -> dict[str, Any]:
+    lists = {"beam": _split(options["beam"]), "settings": _settings(options["settings"])}
+    request = _given(options | {name: value or None for name, value in lists.items()})
+    origin = click.get_current_context().get_parameter_source
+    from_environment = [name for name in request if origin(name) == ParameterSource.ENVIRONMENT]
+    lab = {name: request.pop(name) for name in from_environment}
+    return request | {"lab": lab}
+
+
+@main.command()
+@option("--game", help="A comma list, or all: the paper's four [all].")
+@option("--test-noise", help="Also score each run under these noises: a comma list, or all.")
+@study_options
+def study(**options: Any) -> None:
+    """Build, train and evaluate games × noises × ratios × seeds, or resume."""
+    from noisydt.recent import remember
+    from noisydt.studies.running import run_study
+
+    folder, failures = run_study(**_study_request(options), started=lambda f: remember("study", f))
+    if not options["dry_run"]:
+        click.echo(folder)
+    if failures:
+        raise click.ClickException(
+            f"{len(failures)} run(s) failed. The same command tries them again."
+        )
+
+
+@main.command()
+@option("--game", required=True, help="The game to tune for.")
+@study_options
+def tune(**options: Any) -> None:
+    """Find the best noise and ratio for a game, and test it against the control on fresh seeds."""
+    from noisydt.recent import remember
+    from noisydt.studies.tuning import run_tuning
+
+    if file := run_tuning(**_study_request(options), started=lambda f: remember("study", f)):
+        click.echo(f"{json.loads(file.read_bytes())['answer']}\n{file}")
+
+
+@main.command()
+@click.argument("study", required=False)
+def report(study: str | None) -> None:
+    """Write the page and the tables of STUDY [the one you last ran here], finished or not."""
+    from noisydt.recent import recall
+    from noisydt.studies.report import write_report
+
+    click.echo(write_report(study or recall("study")))
 
 
 @main.command("ls")

@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-from datasets_spec import open_store
 from datasets_spec.progress import say
 from eval.scores import evaluate
-from noisydt.pictures import draw_noises
+from noisydt.pictures import noises_figure
 from noisydt.recent import remember
 from pipeline.build import build_dataset
 from training.loop import train
@@ -14,11 +13,11 @@ from training.loop import train
 def run_demo(folder: Path) -> Path:
     folder = folder.expanduser().absolute()
     picture, video = folder / "noises.png", folder / "agent.mp4"
-    clean, noisy = build_dataset(
-        "Breakout", "speckle", [0, 0.2], source="sample", store=folder / "stores", steps=150_000
+    (noisy,) = build_dataset(
+        "Breakout", "speckle", 0.2, source="sample", store=folder / "stores", steps=150_000
     )
     remember("dataset", noisy)
-    draw_noises(open_store(clean), picture)
+    noises_figure("Breakout").savefig(picture, dpi=120)
     run = train(noisy, "fast", out=folder / "run")
     remember("run", run)
     results = evaluate(run, video=video)

@@ -9,7 +9,7 @@ import numpy as np
 from datasets_spec import NoisydtError, Store, open_store
 from datasets_spec.catalog import find_stores, find_unfinished
 from datasets_spec.places import Place
-from datasets_spec.progress import say
+from datasets_spec.progress import say, size_text
 
 
 def describe(store: Store) -> dict[str, Any]:
@@ -51,10 +51,6 @@ def table(rows: Sequence[Sequence[object]]) -> str:
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-
-
-def size_text(size: float) -> str:
-    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
 
 
 def stores_table(stores: list[dict[str, Any]]) -> str:

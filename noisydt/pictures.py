@@ -1,5 +1,6 @@
 """Pictures of the data."""
 
+import itertools
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,11 +10,14 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from datasets_spec import NoisydtError, Store, open_store
+from datasets_spec.games import load_console
 from datasets_spec.layout import SUFFIX
 from datasets_spec.noise import NOISES
 from datasets_spec.noising import add_noise
 from datasets_spec.progress import say
 from datasets_spec.variants import CLEAN
+from pipeline.players import make_player
+from pipeline.recorder import play
 
 PREVIEW_FRAMES = 5
 
@@ -24,17 +28,19 @@ def _show(axes: Axes, frame: NDArray[np.uint8], title: str) -> None:
     axes.set_axis_off()
 
 
-def draw_noises(clean: Store, file: Path) -> None:
-    """One frame under each noise, at the paper's strength."""
-    frame = clean.frame(int(clean.array("meta/episode_ends")[0]) // 2)
+def noises_figure(game: str) -> Figure:
+    """A frame from the emulator under each noise, at the paper's strength."""
+    console = load_console(game)
+    player = make_player(game, len(console.getMinimalActionSet()), 1, np.random.default_rng(0))
+    *_, (frame, _, _) = itertools.islice(play(console, player), 200)
     figure = Figure(figsize=(2.2 * (len(NOISES) + 1), 2.7), layout="constrained")
-    figure.suptitle(clean.game + " (sample data)" * clean.is_sample)
+    figure.suptitle(game)
     first, *others = figure.subplots(1, len(NOISES) + 1)
     _show(first, frame, "clean")
     for axes, (name, noise) in zip(others, NOISES.items(), strict=True):
         noisy = add_noise(frame, name, noise.paper_strength, seed=0)
         _show(axes, noisy, f"{name} {noise.paper_strength:g}")
-    figure.savefig(file, dpi=120)
+    return figure
 
 
 def draw_preview(store: Store, file: Path) -> None:

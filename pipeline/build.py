@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from datasets_spec.errors import BadShardError, NoisydtError
 from datasets_spec.games import parse_game
@@ -11,7 +12,7 @@ from datasets_spec.machine import usable_cores
 from datasets_spec.places import Location, Place
 from datasets_spec.progress import say
 from datasets_spec.reader import open_store
-from datasets_spec.variants import CLEAN, Choice, parse_variants
+from datasets_spec.variants import CLEAN, Choice, Variant, parse_variants
 from pipeline import sample
 from pipeline.drafts import Draft
 from pipeline.request import Selection, parse_steps
@@ -23,26 +24,34 @@ def build_dataset(
     noise: Choice = None,
     ratio: Choice = None,
     *,
+    strength: float | None = None,
+    unit: str = "episode",
+    **options: Any,
+) -> list[str]:
+    """The path of a store for each noise and ratio. The arguments are `noisydt dataset`'s."""
+    return build_variants(game, parse_variants(noise, ratio, strength, unit), **options)
+
+
+def build_variants(
+    game: str,
+    variants: list[Variant],
+    *,
     source: Location = PUBLIC_SOURCE,
     store: Location = "stores",
     steps: int | str = 500_000,
     seed: int = 0,
     replay_run: int | None = None,
-    strength: float | None = None,
-    unit: str = "episode",
     head: float | None = None,
     workers: int | None = None,
     beam: Sequence[str] = (),
 ) -> list[str]:
-    """The path of a store for each noise and ratio. The arguments are `noisydt dataset`'s."""
     game, step_count = parse_game(game), parse_steps(steps)
-    variants = parse_variants(noise, ratio, strength, unit)
     if head is not None and not 1 <= head <= 1e6:
         raise NoisydtError(f"--head is a multiple of a checkpoint's share: 1 or more, not {head}.")
     root, location = Place.at(store), os.fspath(source)
 
     found: Source | None = None
-    if location.strip().lower() == sample.NAME:
+    if sample.is_named(location):
         # Each seed records its own games, so there is no need for a wider head to draw from.
         run, fingerprint = replay_run or 1, sample.fingerprint()
         selection = Selection(game, step_count, seed, 1.0, run, True, fingerprint)

@@ -24,6 +24,10 @@ DEFAULT_STEPS = 100_000
 RECORDING_VERSION = 1
 
 
+def is_named(location: str) -> bool:
+    return location.strip().lower() == NAME
+
+
 def fingerprint() -> str:
     return digest([RECORDING_VERSION, version("ale-py")])
 

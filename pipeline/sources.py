@@ -66,9 +66,13 @@ class Source:
             return digest([self.is_sample, *stamps])
 
 
+def parse_location(location: str) -> Place:
+    return WebPlace.parse(location) if re.match("(?i)https?://", location) else Place.at(location)
+
+
 def find_source(location: str, game: str, run: int | None) -> Source:
     """With no run given: run 1, or else the only one there is."""
-    root = WebPlace.parse(location) if re.match("(?i)https?://", location) else Place.at(location)
+    root = parse_location(location)
     if isinstance(root, WebPlace):
         try:
             root.greet()

@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+from distributed import Client, LocalCluster
 from hypothesis import settings
 
 from pipeline.build import build_dataset
@@ -64,3 +65,16 @@ def store(tmp_path_factory, source):
     return Path(
         build_dataset("Breakout", "speckle", 0.6, source=source, store=root, steps="all")[0]
     )
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def shards(tmp_path_factory):
+    checkpoints = [make_episodes([500] * 3, seed) for seed in range(4)]
+    return write_dopamine(tmp_path_factory.mktemp("logs"), checkpoints)

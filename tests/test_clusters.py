@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 
 import fsspec
 import pytest
-from distributed import Client, LocalCluster, get_task_stream
+from distributed import get_task_stream
 
 from datasets_spec import DamagedStoreError, NoisydtError, open_store
 from datasets_spec.errors import BadShardError
@@ -18,24 +18,16 @@ from pipeline.build import build_dataset
 from tests.conftest import TINY
 from tests.stores import COMMAND, REPOSITORY, assert_same_arrays
 from tests.test_commands import invoke
-from tests.test_publishing import shards  # noqa: F401
 from training.loop import train
 
 KEY, SECRET = "test-access-key", "test-secret-key"
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
-    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
-        yield client
 
 
 def on(cluster):
     return ["--runner=DaskRunner", f"--dask_client_address={cluster.scheduler.address}"]
 
 
-def test_dask_gives_the_same_arrays_and_both_workers_work(build, cluster, shards, tmp_path):  # noqa: F811
+def test_dask_gives_the_same_arrays_and_both_workers_work(build, cluster, shards, tmp_path):
     with get_task_stream(cluster) as stream:
         spread = build("speckle", 0.6, source=shards, beam=on(cluster))
     assert len({task["worker"] for task in stream.data if "dofn" in str(task["key"])}) == 2
@@ -131,7 +123,7 @@ def test_a_bucket_as_source_and_store(build, bucket, source, tmp_path, capfd):
     assert bucket.du(store) == 0 and invoke("verify", request["store"]).exit_code == 0
 
 
-def test_kills_and_colleagues_in_a_bucket(bucket, shards):  # noqa: F811
+def test_kills_and_colleagues_in_a_bucket(bucket, shards):
     request = [
         "--game=Breakout",
         "--noise=shot",

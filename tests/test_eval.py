@@ -1,12 +1,15 @@
 import json
 import statistics
 from dataclasses import replace
+from types import SimpleNamespace
 
 import av
 import numpy as np
 import pytest
 
 from datasets_spec import NoisydtError
+from datasets_spec.noising import add_noise
+from datasets_spec.variants import CLEAN, Variant
 from eval import episodes
 from eval.protocols import Protocol, make_protocol
 from eval.scores import evaluate, summary
@@ -126,3 +129,18 @@ def test_a_missing_checkpoint_is_not_skipped(store):
     (run / "epoch-1.pt").unlink()
     with pytest.raises(NoisydtError, match=r"epoch-1\.pt is missing"):
         evaluate(run)
+
+
+def test_test_noise_is_the_pipelines_and_reaches_only_the_agent(run):
+    def first_screens(screens):
+        seen = []
+        policy = SimpleNamespace(
+            keep=len, logits=lambda f, *_: seen.append(f[0]) or np.zeros((1, 4))
+        )
+        protocol = Protocol("any", 1, True, 0, 0, max_steps=5, screens=screens)
+        list(episodes.play(policy, "Breakout", protocol, [episodes.Episode(seed=3)]))
+        return np.stack(seen)
+
+    noisy = first_screens(Variant("speckle", 1, 0.3))
+    assert np.array_equal(noisy, add_noise(first_screens(CLEAN), "speckle", 0.3, seed=3))
+    assert "saw shot noise of strength 60" in summary(evaluate(run, noise="shot", episodes=1))

@@ -26,12 +26,6 @@ REQUEST = {"noise": "gaussian", "ratio": "0.5,1"}
 
 
 @pytest.fixture(scope="module")
-def shards(tmp_path_factory):
-    checkpoints = [make_episodes([500] * 3, seed) for seed in range(4)]
-    return write_dopamine(tmp_path_factory.mktemp("logs"), checkpoints)
-
-
-@pytest.fixture(scope="module")
 def right(shards, tmp_path_factory):
     root = tmp_path_factory.mktemp("right")
     build_dataset("Breakout", "gaussian", "0.2,0.5,1", source=shards, store=root, steps="all")

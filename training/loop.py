@@ -13,13 +13,13 @@ import torch
 
 from datasets_spec import NoisydtError, Store, open_store
 from datasets_spec.places import Location
-from datasets_spec.progress import progress_bar, say
+from datasets_spec.progress import duration_text, progress_bar, say
 from training import hardware
 from training.batches import Batches
 from training.metrics import Metrics
 from training.recipes import make_recipe
 from training.runs import STATE, Run, default_folder, describe, start_run
-from training.update import Updater, part_size
+from training.update import Updater, part_count
 
 LOG_EVERY_UPDATES = 50
 SAVE_EVERY_SECONDS = 30
@@ -43,11 +43,10 @@ def train(
     config["pool_steps"] = hardware.pool_steps(device)
     folder = Path(out or default_folder(config)).expanduser().absolute()
     folder.mkdir(parents=True, exist_ok=True)
-    parts = math.ceil(chosen.batch_size / part_size(chosen, device))
     try:
         with (
             filelock.FileLock(folder / ".lock", blocking=False),
-            hardware.side_by_side(parts) as map_parts,
+            hardware.side_by_side(part_count(chosen, device)) as map_parts,
         ):
             _train(start_run(folder, config), store, max_steps, device, map_parts)
     except filelock.Timeout:
@@ -134,10 +133,7 @@ def _train(
 
 
 def _say_duration(seconds: float) -> None:
-    about = (
-        f"{seconds / 3600:.1f} hours" if seconds > 5400 else f"{math.ceil(seconds / 60)} minutes"
-    )
     say(
-        f"On this CPU the whole paper recipe will take about {about}. "
+        f"On this CPU the whole paper recipe will take about {duration_text(seconds)}. "
         "RECIPE=fast (--recipe fast) learns in a few minutes."
     )

@@ -26,6 +26,10 @@ def part_size(recipe: Recipe, device: torch.device) -> int:
     return max(1, min(CPU_PART_STEPS // recipe.context, math.ceil(recipe.batch_size / 2)))
 
 
+def part_count(recipe: Recipe, device: torch.device) -> int:
+    return math.ceil(recipe.batch_size / part_size(recipe, device))
+
+
 class Updater:
     def __init__(
         self, model: DecisionTransformer, recipe: Recipe, map_parts: Callable[..., Any] = map

@@ -1,0 +1,1 @@
+"""Studies chain the three stages over a grid, and compare each cell with its control."""

@@ -1,0 +1,97 @@
+"""What a study will take, from a few timed steps on this machine."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from datasets_spec.games import FRAME_SHAPE
+from datasets_spec.places import Place
+from datasets_spec.progress import duration_text, size_text
+from datasets_spec.variants import CLEAN
+from eval.policy import Policy
+from noisydt.studies.plans import Study, Trial
+from pipeline import sample
+from training import hardware
+from training.batches import Batch
+from training.model import DecisionTransformer
+from training.recipes import Recipe
+from training.update import Updater, part_count
+
+NOISY_FRAME_BYTES = 6100  # gaussian noise, which compresses worst
+CLEAN_FRAME_BYTES = 100
+ALL_STEPS = 50_000_000
+EPISODE_STEPS = 1500
+EMULATOR_STEP_SECONDS = 2e-4
+START_UP_SECONDS = 6
+
+
+def expected_steps(study: Study) -> int:
+    everything = sample.DEFAULT_STEPS if study.request["source"] == sample.NAME else ALL_STEPS
+    return study.conditions.steps if isinstance(study.conditions.steps, int) else everything
+
+
+def estimate(study: Study, trials: list[Trial], times: float = 1) -> str:
+    conditions = study.conditions
+    steps = expected_steps(study)
+    seconds = run_bytes = 0.0
+    for recipe, count in Counter(conditions.recipe_for(trial.game) for trial in trials).items():
+        update_seconds, decision_seconds, weights = _time_steps(recipe)
+        per_epoch = recipe.updates_per_epoch(steps)
+        updates = min(conditions.max_steps or math.inf, recipe.epochs * per_epoch)
+        epochs = math.ceil(updates / per_epoch)
+        episodes = conditions.episodes * (1 if conditions.final_only else epochs)
+        decisions = episodes * min(EPISODE_STEPS, conditions.max_episode_steps or EPISODE_STEPS)
+        scoring = (
+            decisions * (1 + len(study.test_noises)) * (decision_seconds + EMULATOR_STEP_SECONDS)
+        )
+        seconds += times * count * (START_UP_SECONDS + updates * update_seconds + scoring)
+        run_bytes += count * (epochs + 3) * 4 * weights  # the state has two moments for each weight
+    return (
+        f"Disk: up to {size_text(steps * _bytes_per_step(study, trials))} of stores, "
+        f"less those that exist, and {size_text(run_bytes)} of runs.\n"
+        f"Time: about {duration_text(seconds)} on this machine's {hardware.best_device().type}, "
+        "after the stores are built."
+    )
+
+
+def _bytes_per_step(study: Study, trials: list[Trial]) -> float:
+    """Variants of one noise share their files, except in a bucket or when frames are the unit."""
+    shares = study.conditions.unit == "episode" and Place(study.request["store"]).is_local
+    copies: dict[object, float] = {}
+    for trial in trials:
+        selection = trial.game, study.conditions.data_seed(trial.seed)
+        copy = selection, trial.variant.noise if shares else trial.variant
+        copies[copy] = max(copies.get(copy, 0), trial.variant.ratio * NOISY_FRAME_BYTES)
+        copies[selection, CLEAN.name, "always"] = CLEAN_FRAME_BYTES
+    return sum(copies.values())
+
+
+def _time_steps(recipe: Recipe) -> tuple[float, float, int]:
+    """The seconds of an update and of a decision, and the number of weights."""
+    device = hardware.best_device()
+    model = DecisionTransformer(recipe, 18, EPISODE_STEPS, 1).to(device)
+    zeros = torch.zeros(recipe.batch_size, recipe.context, 4, dtype=torch.long, device=device)
+    frames, steps = torch.zeros(1, *FRAME_SHAPE, dtype=torch.uint8, device=device), zeros[..., 0]
+    batch = Batch(frames, zeros, steps.float(), steps, steps[:, 0], steps)
+    with hardware.side_by_side(part_count(recipe, device)) as map_parts:
+        updater = Updater(model, recipe, map_parts)
+        update = _fastest(lambda: updater.step(batch, 0, 0).tolist(), times=8)
+    with hardware.side_by_side(torch.get_num_threads()):
+        policy, screens = Policy(model, 5, updater.bfloat16), np.zeros((5, *FRAME_SHAPE), np.uint8)
+        for _ in range(min(recipe.context, 50)):
+            policy.logits(screens, [0] * 5, [0] * 5)
+        decision = _fastest(lambda: policy.logits(screens, [0] * 5, [0] * 5), times=8) / 5
+    return update, decision, sum(weight.numel() for weight in model.parameters())
+
+
+def _fastest(work: Callable[[], object], times: int) -> float:
+    seconds: list[float] = []
+    while len(seconds) < times and (len(seconds) < 2 or sum(seconds) < 2):
+        began = time.perf_counter()
+        work()
+        seconds.append(time.perf_counter() - began)
+    return min(seconds)

@@ -1,0 +1,201 @@
+"""The report's tables, as plain text cells. `formats.py` writes them out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from datasets_spec.games import PAPER_GAMES
+from datasets_spec.variants import CLEAN, Variant
+from noisydt.studies.findings import Cell, Findings
+from noisydt.studies.inference import interquartile_mean
+
+MANY_SEEDS = 100
+NOT_YET = "-"
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    note: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def label(variant: Variant) -> str:
+    return "clean" if variant == CLEAN else f"{variant.noise} {variant.ratio * 100:g}%"
+
+
+def _title(findings: Findings, text: str) -> str:
+    """Every table says it: tables are copied out one by one."""
+    return text + " (sample data)" * findings.is_sample
+
+
+def overview(findings: Findings) -> Table:
+    study, conditions = findings.study, findings.study.conditions
+    rows = {
+        "Runs finished": f"{len(findings.results)} of {len(study.trials)}",
+        "Source": study.request["source"],
+        "Data": f"{conditions.steps} steps, unit {conditions.unit}, "
+        + ("selected anew for each seed" if conditions.vary_data else f"seed {conditions.seed}")
+        + (f", strength {conditions.strength:g}" if conditions.strength else ""),
+        "Recipe": " ".join(
+            [conditions.recipe, *(f"{k}={v}" for k, v in conditions.settings.items())]
+        )
+        + (f", stopped at update {conditions.max_steps}" if conditions.max_steps else ""),
+        "Protocol": ", ".join(f"{game} {findings.protocol(game)}" for game in findings.games)
+        + ("" if conditions.target is None else f", target {conditions.target:g}"),
+        "A run's score": f"The mean of {conditions.episodes} episode(s) for "
+        + ("the last checkpoint" if conditions.final_only else "each epoch"),
+        "Run by": study.user,
+        "Folder": str(study.folder),
+    }
+    return Table(_title(findings, "The study"), "", ["", ""], [list(row) for row in rows.items()])
+
+
+def verdicts(findings: Findings, game: str) -> Table:
+    def row(variant: Variant, cell: Cell) -> list[str]:
+        runs = f"{len(cell.results)}" + f" of {cell.planned}" * (len(cell.results) < cell.planned)
+        texts = [label(variant), runs, f"{np.mean(cell.scores):.2f}" if cell.results else NOT_YET]
+        texts.append(f"{np.std(cell.scores, ddof=1):.2f}" if len(cell.results) > 1 else NOT_YET)
+        if not (found := cell.comparison):
+            return [*texts, "", "", "control" * (variant == CLEAN), ""]
+        texts.append(f"{found.difference:+.2f}")
+        if found.margin is None:
+            return [*texts, NOT_YET, "no verdict", ""]
+        interval = (
+            f"{found.difference - found.margin:+.2f} to {found.difference + found.margin:+.2f}"
+        )
+        needed = found.seeds_needed
+        seeds = (
+            "" if needed is None else f"{needed}" if needed <= MANY_SEEDS else f"over {MANY_SEEDS}"
+        )
+        return [*texts, interval, found.verdict or "", seeds]
+
+    return Table(
+        _title(findings, f"{game}: each cell against the control"),
+        "Game points. The unit is the training run. The 95% intervals (Dunnett) hold for all cells "
+        "at once. A verdict needs at least two seeds. The seeds to settle an open one are rough: "
+        "they assume that the difference is as large as it looks.",
+        [
+            "cell",
+            "runs",
+            "mean",
+            "sd of runs",
+            "difference",
+            "interval",
+            "verdict",
+            "seeds to settle",
+        ],
+        [row(variant, cell) for variant, cell in findings.games[game].items()],
+    )
+
+
+def paper_layout(findings: Findings, game: str) -> Table:
+    cells, paper = findings.games[game], findings.paper_scores(game)
+    noises = list(dict.fromkeys(v.noise for v in cells if v != CLEAN)) or [CLEAN.noise]
+    by_place = {(variant.noise, variant.ratio): cell for variant, cell in cells.items()}
+
+    def texts(noise: str, ratio: float) -> list[str]:
+        cell = by_place.get((noise if ratio else CLEAN.noise, ratio), Cell())
+        scores = [episode["score"] for result in cell.results for episode in result["episodes"]]
+        pairs = [(np.mean(scores), np.std(scores)) if scores else None]
+        pairs += [paper.get((noise, ratio))] * bool(paper)
+        return [f"{pair[0]:.2f} ± {pair[1]:.2f}" if pair else NOT_YET for pair in pairs]
+
+    return Table(
+        _title(findings, f"{game}: scores in the paper's layout"),
+        "Mean ± standard deviation of all episodes of all seeds. The 0% row is one control. "
+        + (
+            "The paper's cells are one run each."
+            if paper
+            else "The paper's own figures are left out: its data, recipe or protocol differs."
+        ),
+        ["noisy", *(name for n in noises for name in [n, f"{n}, paper"][: 1 + bool(paper)])],
+        [
+            [f"{ratio * 100:g}%", *(text for noise in noises for text in texts(noise, ratio))]
+            for ratio in sorted({variant.ratio for variant in cells})
+        ],
+    )
+
+
+def robustness(findings: Findings, game: str) -> Table:
+    def text(scores: list[float], planned: int) -> str:
+        if not scores:
+            return NOT_YET
+        spread = f" ± {np.std(scores, ddof=1):.2f}" if len(scores) > 1 else ""
+        return f"{np.mean(scores):.2f}{spread}" + f" ({len(scores)} of {planned})" * (
+            len(scores) < planned
+        )
+
+    noises = findings.study.test_noises
+    return Table(
+        _title(findings, f"{game}: training noise against test noise"),
+        "Mean ± standard deviation of runs, with the paper's strength on every screen of the test.",
+        ["trained on", "clean", *noises],
+        [
+            [
+                label(variant),
+                *(text(s, cell.planned) for s in [cell.scores, *(cell.under[n] for n in noises)]),
+            ]
+            for variant, cell in findings.games[game].items()
+        ],
+    )
+
+
+def across_games(findings: Findings) -> Table:
+    games = [game for game in findings.games if game in PAPER_GAMES]
+    rows = []
+    for variant in findings.games[games[0]] if games else ():
+        cells = [findings.games[game].get(variant, Cell()) for game in games]
+        if runs := min(len(cell.results) for cell in cells):
+            scores = [[result["human_normalized"] for result in cell.results] for cell in cells]
+            middle, interval = interquartile_mean(scores)
+            span = f"{interval[0]:.1%} to {interval[1]:.1%}" if interval else NOT_YET
+            rows.append([label(variant), str(runs), f"{middle:.1%}", span])
+    return Table(
+        _title(findings, "Human-normalised interquartile mean"),
+        f"Over {', '.join(games) or 'no game with reference scores'}, where each has a run. "
+        "The 95% bootstrap interval is too narrow with few runs, and is no test of a difference.",
+        ["cell", "runs a game", "IQM", "interval"],
+        rows,
+    )
+
+
+def game_tables(findings: Findings, game: str) -> list[Table]:
+    makers = [verdicts, paper_layout, *[robustness] * bool(findings.study.test_noises)]
+    return [make(findings, game) for make in makers]
+
+
+def records(findings: Findings) -> list[dict[str, object]]:
+    """One row for each cell, at full precision, for the CSV."""
+    study, rows = findings.study, []
+    for game, cells in findings.games.items():
+        paper = findings.paper_scores(game)
+        for variant, cell in cells.items():
+            found = cell.comparison
+            margin = found.margin if found else None
+            row: dict[str, object] = {"game": game, **vars(variant), "runs": len(cell.results)}
+            row["mean"] = np.mean(cell.scores) if cell.results else None
+            row["sd_of_runs"] = np.std(cell.scores, ddof=1) if len(cell.results) > 1 else None
+            row["difference"] = found and found.difference
+            for name, sign in (("low", -1), ("high", 1)):
+                row[name] = found.difference + sign * margin if found and margin else None
+            row |= {
+                "verdict": found and found.verdict,
+                "seeds_to_settle": found and found.seeds_needed,
+            }
+            row["paper_mean"], row["paper_std"] = paper.get(
+                (variant.noise, variant.ratio), (None, None)
+            )
+            for noise in study.test_noises:
+                row[f"mean_under_{noise}"] = (
+                    np.mean(cell.under[noise]) if cell.under[noise] else None
+                )
+            row |= {"recipe": study.conditions.recipe, "protocol": findings.protocol(game)}
+            row |= {
+                "sample": findings.is_sample,
+                "source": study.request["source"],
+                "user": study.user,
+            }
+            rows.append(row)
+    return rows

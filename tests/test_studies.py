@@ -1,0 +1,282 @@
+import csv
+import io
+import json
+import os
+import shutil
+import subprocess
+import threading
+import time
+from dataclasses import replace
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from distributed import get_task_stream
+
+from datasets_spec import NoisydtError
+from noisydt.studies import formats, running, tables
+from noisydt.studies.findings import read_findings
+from noisydt.studies.plans import open_study, plan_study
+from noisydt.studies.report import write_report
+from noisydt.studies.running import run_study
+from noisydt.studies.tuning import run_tuning
+from tests.conftest import TINY
+from tests.shards import make_episodes, write_dopamine
+from tests.stores import COMMAND
+from tests.test_commands import invoke
+
+SMALL = {
+    "game": "breakout",
+    "noise": "shot",
+    "ratio": "0.5",
+    "steps": 900,
+    "seeds": 2,
+    "recipe": "fast",
+    "settings": TINY | {"epoch_updates": 2},
+    "episodes": 2,
+    "max_episode_steps": 150,
+}
+ODD = "=<img src=x onerror=document.write(1)>|$x_1$ & \\input{y} [a](b)"
+
+
+def results(folder):
+    return {
+        str(f.relative_to(folder)): json.loads(f.read_text())
+        for f in folder.glob("results/*/*/*.json")
+    }
+
+
+def scores(folder):
+    return {name: result["episodes"] for name, result in results(folder).items()}
+
+
+@pytest.fixture(scope="module")
+def finished(source, tmp_path_factory):
+    root = tmp_path_factory.mktemp("study")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LOGNAME", ODD)
+        folder, failures = run_study(
+            root / ODD, source=source, store=root / "stores", test_noise="impulse", **SMALL
+        )
+    assert not failures
+    return folder
+
+
+@pytest.fixture
+def jobs(monkeypatch):
+    """Runs each job in this process, which is quicker, and lists them."""
+    from noisydt.studies.jobs import _work
+
+    started, lock = [], threading.Lock()
+
+    def run_job(stage, calls):
+        started.append((stage, "/".join(Path(calls[0]["out"]).with_suffix("").parts[-2:])))
+        with lock:
+            _work(stage, calls)
+
+    monkeypatch.setattr(running, "run_job", run_job)
+    return started
+
+
+def test_the_default_grid_has_one_control_for_each_game_and_seed(tmp_path):
+    trials = plan_study(None, {}).trials
+    assert len(trials) == len(set(trials)) == 4 * 21 * 3
+    shown = invoke("study", "--game=Pong,Qbert", "--recipe=fast", "--dry-run")
+    assert shown.exit_code == 0 and not list(tmp_path.iterdir())
+    assert all(text in shown.stderr for text in ("126 runs", "Disk: up to 24.5 GB", "Time: about"))
+
+
+def test_seeds_vary_training_over_one_selection(finished):
+    found = results(finished)
+    assert len(found) == 8
+    datasets = {
+        (r["run"]["dataset"]["variant"], r["run"]["dataset"]["identity"]) for r in found.values()
+    }
+    assert len(datasets) == 2 and {(r["seed"], r["run"]["seed"]) for r in found.values()} == {
+        (0, 0),
+        (1, 1),
+    }
+    noisy = found["results/Breakout/clean/seed0-under-impulse.json"]
+    assert noisy["protocol_settings"]["screens"]["strength"] == 0.03
+
+
+def test_the_data_can_vary_too(source, jobs):
+    folder, _ = run_study(source=source, **SMALL | {"ratio": 0, "vary_data": True})
+    assert len({result["run"]["dataset"]["identity"] for result in results(folder).values()}) == 2
+
+
+def test_more_seeds_redo_nothing_and_other_conditions_are_refused(finished, tmp_path, jobs):
+    folder = shutil.copytree(finished, tmp_path / "copy")
+    run_study(folder, seeds=3)
+    assert sorted(jobs) == [
+        (stage, f"{cell}/seed2") for stage in ("eval", "train") for cell in ("clean", "shot-0.5")
+    ]
+    other = write_dopamine(tmp_path / "other", [make_episodes([500, 500])])
+    for change in [
+        {"recipe": "paper"},
+        {"protocol": "paper"},
+        {"settings": TINY},
+        {"source": other, "seeds": 4},
+    ]:
+        with pytest.raises(NoisydtError, match="never pooled"):
+            run_study(folder, **change)
+    assert len(jobs) == 4 and len(open_study(folder).trials) == 6
+
+
+def test_a_killed_study_resumes_to_the_same_results(finished, source, tmp_path):
+    flags = [
+        f"--{name.replace('_', '-')}={value}" for name, value in SMALL.items() if name != "settings"
+    ]
+    flags += [f"--set={name}={value}" for name, value in SMALL["settings"].items()]
+    process = psutil.Popen([*COMMAND, "study", *flags, f"--source={source}", "--out=study"])
+    while process.poll() is None and not results(tmp_path / "study"):
+        time.sleep(0.02)
+    children = process.children()
+    process.kill()
+    process.wait()
+    while any(child.is_running() and child.status() != psutil.STATUS_ZOMBIE for child in children):
+        time.sleep(0.02)
+    assert len(results(tmp_path / "study")) < 4
+    assert "Unfinished" in Path(invoke("report").stdout.strip()).read_text()
+    assert invoke("study", "--out=study").exit_code == 0  # its own source, not $NOISYDT_SOURCE
+    assert scores(tmp_path / "study") == {
+        k: v for k, v in scores(finished).items() if "under" not in k
+    }
+
+
+def test_a_failed_cell_is_reported_and_tried_again(source, tmp_path):
+    blocker = tmp_path / "study/runs/Breakout/clean/seed0/notes.txt"
+    request = SMALL | {"seeds": 1, "source": source}
+    plan_study("study", request).save()
+    blocker.parent.mkdir(parents=True)
+    blocker.touch()
+    done = invoke("study", "--out=study")
+    assert done.exit_code == 1 and "FAILED Breakout/clean/seed0" in done.stderr
+    assert list(results(tmp_path / "study")) == ["results/Breakout/shot-0.5/seed0.json"]
+    assert "is not empty" in write_report("study").read_text()
+    blocker.unlink()
+    assert run_study("study")[1] == {}
+    page = write_report("study").read_text()
+    assert "failed" not in page and "no verdict" in page
+
+
+def test_training_goes_on_while_earlier_runs_are_evaluated(source, monkeypatch):
+    trained = []
+
+    def run_job(stage, calls):
+        deadline = time.monotonic() + 20
+        while stage == "eval" and len(trained) < 4:
+            if time.monotonic() > deadline:
+                return "training waited for this evaluation"
+            time.sleep(0.01)
+        trained.append(stage)
+
+    monkeypatch.setattr(running, "run_job", run_job)
+    assert run_study(source=source, **SMALL)[1] == {}
+
+
+def test_runs_spread_over_a_dask_cluster(cluster, source):
+    with get_task_stream(cluster) as stream:
+        folder, failures = run_study(source=source, scheduler=cluster.scheduler.address, **SMALL)
+    assert not failures and len(results(folder)) == 4
+    assert len({task["worker"] for task in stream.data}) == 2
+
+
+def test_tuning_resumes_its_runs_and_tests_on_fresh_seeds(source, jobs, tmp_path):
+    request = SMALL | {"noise": "shot,impulse", "ratio": "0.5,1", "source": source}
+    answer = json.loads(run_tuning("tune", **request).read_text())
+    first, second = answer["rounds"]
+    assert (len(first["scores"]), len(second["scores"]), answer["training_in_runs"]) == (4, 2, 6.5)
+    assert (
+        sorted(first["scores"][name] for name in second["scores"])
+        == sorted(first["scores"].values())[2:]
+    )
+    assert {r["epochs"][-1]["updates"] for r in results(tmp_path / "tune/round-75").values()} == {3}
+    assert {result["seed"] for result in results(tmp_path / "tune/test").values()} == {1, 2}
+    assert answer["answer"].startswith("No noise helped") and not answer["helps"]
+    jobs.clear()
+    assert json.loads(run_tuning("tune", **request).read_text()) == answer and not jobs
+
+
+def test_the_tables_hold_the_results(finished):
+    write_report(finished)
+    found = results(finished)
+    clean, shot = csv.DictReader(io.StringIO((finished / "report/tables.csv").read_text()))
+    runs = {
+        name: [found[f"results/Breakout/{name}/seed{n}.json"] for n in (0, 1)]
+        for name in ("clean", "shot-0.5")
+    }
+    means = {name: np.mean([result["mean"] for result in each]) for name, each in runs.items()}
+    assert float(clean["mean"]) == pytest.approx(means["clean"]) and clean["runs"] == "2"
+    assert float(shot["difference"]) == pytest.approx(means["shot-0.5"] - means["clean"])
+    episodes = [episode["score"] for result in runs["shot-0.5"] for episode in result["episodes"]]
+    assert (
+        f"| 50% | {np.mean(episodes):.2f} ± {np.std(episodes):.2f} |"
+        in (finished / "report/tables.md").read_text()
+    )
+
+
+@pytest.mark.parametrize(
+    "stranger", ["clean/seed1.json", "shot-0.5/seed0.json", "clean/seed0-under-impulse.json"]
+)
+def test_a_result_from_elsewhere_is_not_pooled(finished, tmp_path, stranger):
+    cells = shutil.copytree(finished, tmp_path / "copy") / "results/Breakout"
+    (cells / stranger).replace(cells / "clean/seed0.json")
+    findings = read_findings(open_study(tmp_path / "copy"))
+    assert "is not the study's" in findings.problems[0]
+    assert 0 not in [
+        result["seed"] for result in next(iter(findings.games["Breakout"].values())).results
+    ]
+
+
+def test_the_papers_figures_stand_only_beside_comparable_ones(source):
+    def cell(**change):
+        findings = read_findings(plan_study(None, {"game": "Pong", "source": source} | change))
+        return tables.paper_layout(findings, "Pong").rows[1][2]
+
+    assert cell() == cell(settings={"precision": "float32"}) == "14.84 ± 6.63"
+    changes = [{"source": "sample"}, {"recipe": "fast"}, {"protocol": "matched"}, {"steps": "5k"}]
+    changes += [{"settings": {"epochs": 2}}, {"final_only": True}, {"max_steps": 9}]
+    assert {cell(**change) for change in changes} == {"-"}
+
+
+def test_names_stay_text_in_csv_markdown_and_latex(finished):
+    write_report(finished)
+    assert (
+        next(csv.DictReader(io.StringIO((finished / "report/tables.csv").read_text())))["user"]
+        == f"'{ODD}"
+    )
+    table = replace(tables.overview(read_findings(open_study(finished))), title="a\nb")
+    assert (
+        r"| Run by | =\<img src=x onerror=document.write(1)\>\|\$x\_1\$ \& \\input{y} \[a\](b) |"
+        in formats.as_markdown(table)
+    )
+    assert r"\textbar{}\$x\_1\$ \& \textbackslash{}input\{y\} {[}a](b) \\" in formats.as_latex(
+        table
+    )
+    assert "## a b" in formats.as_markdown(table)
+
+
+def test_the_page_opens_in_a_browser_and_names_stay_text(finished, tmp_path):
+    if not (browser := shutil.which("chromium")):
+        pytest.skip("Chromium is not installed: see docs/development.md")
+    alone = Path(shutil.copy(write_report(finished), tmp_path))
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    flags += " disable-component-update disable-sync dump-dom" + " no-sandbox" * (os.geteuid() == 0)
+    command = [
+        browser,
+        *(f"--{flag}" for flag in flags.split()),
+        f"--user-data-dir={tmp_path}/profile",
+    ]
+    command.append("--host-resolver-rules=MAP * ~NOTFOUND")
+    tags, texts, parser = [], [], HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+    parser.handle_data = texts.append
+    parser.feed(subprocess.check_output([*command, alone.as_uri()], text=True, timeout=120))
+    assert ODD in texts and str(finished) in texts
+    assert "Breakout: training noise against test noise" in texts
+    sources = [attributes["src"] for _, attributes in tags if "src" in attributes]
+    assert len(sources) == 3 and all(source.startswith("data:image/png") for source in sources)
+    assert not {"script", "link", "a"} & {tag for tag, _ in tags}
