@@ -18,28 +18,35 @@ record_variables := GAME OUT STEPS CHECKPOINTS SEED WORKERS
 demo_variables := OUT
 ls_variables := STORE
 info_variables := DATASET
+rm_variables := DATASET
 verify_variables := DATASET
 preview_variables := DATASET OUT
-commands := dataset train eval study tune report record demo ls info verify preview
+commands := dataset train eval study tune report record demo ls info verify preview rm
 positional := DATASET RUN STUDY
 switches := FINAL_ONLY VARY_DATA DRY_RUN
 
-# Only what is typed after `make` counts, and a misspelt name is an error, never ignored.
-typed := $(foreach name,$(.VARIABLES),$(if $(filter command,$(firstword $(origin $(name)))),$(name)))
-accepted := $(foreach goal,$(MAKECMDGOALS),$($(goal)_variables))
-unknown := $(filter-out $(accepted) PYTHON VENV DOPAMINE_VENV,$(typed))
-ifneq ($(and $(unknown),$(filter $(commands),$(MAKECMDGOALS))),)
-$(error make $(MAKECMDGOALS) does not take $(unknown). It takes $(strip $(accepted)))
+# A misspelt or empty variable is an error, never ignored.
+from = $(foreach name,$(2),$(if $(filter $(1),$(firstword $(origin $(name)))),$(name)))
+accepted := $(sort $(foreach goal,$(MAKECMDGOALS),$($(goal)_variables)))
+typed := $(call from,command,$(.VARIABLES))
+inherited := $(strip $(foreach name,$(call from,environment,$(accepted)),$(if $(value $(name)),$(name))))
+unknown := $(filter-out $(accepted) PYTHON VENV,$(typed))
+empty := $(strip $(foreach name,$(typed),$(if $(value $(name)),,$(name))))
+ifneq ($(accepted),)
+$(if $(unknown),$(error make $(MAKECMDGOALS) does not take $(unknown). It takes $(accepted)))
+$(if $(empty),$(error $(empty) is empty. Give it a value, or leave it out))
 endif
 
 # Values reach the command as typed: neither make nor the shell expands them.
-unexport $(typed)
+unexport $(typed) $(inherited)
 MAKEOVERRIDES :=
 quote = '$(subst ','\'',$(1))'
 flag = --$(shell echo $(1) | tr A-Z_ a-z-)
-switch = $(if $(filter 0 no false,$(value $(1))),,$(call flag,$(1)))
+yes := 1 y yes Yes YES true True TRUE on
+no := 0 n no No NO false False FALSE off
+switch = $(if $(filter $(yes),$(value $(1))),$(call flag,$(1)),$(if $(filter $(no),$(value $(1))),,$(error Write $(1)=1 or $(1)=0)))
 option = $(if $(filter $(1),$(positional)),,$(call flag,$(1))=)$(call quote,$(value $(1)))
-argument = $(if $(value $(1)),$(call $(if $(filter $(1),$(switches)),switch,option),$(1)))
+argument = $(call $(if $(filter $(1),$(switches)),switch,option),$(1))
 
 .PHONY: help setup test test-install conformance lint bench gpu-check $(commands)
 .NOTPARALLEL:
@@ -53,7 +60,8 @@ help:
 	@echo 'make setup, test, lint, conformance                  see docs/development.md'
 
 $(commands): $(VENV)/.installed
-	@$(VENV)/bin/noisydt $@ $(foreach name,$(filter $(typed),$($@_variables)),$(call argument,$(name)))
+	@$(if $(inherited),echo 'Taking $(inherited) from the environment.' >&2)
+	@$(VENV)/bin/noisydt $@ $(foreach name,$(filter $(typed) $(inherited),$($@_variables)),$(call argument,$(name)))
 
 setup: $(VENV)/.installed
 

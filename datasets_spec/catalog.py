@@ -8,21 +8,22 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from datasets_spec.errors import DamagedStoreError, NoisydtError
+from datasets_spec.games import GAMES
 from datasets_spec.layout import ROOT_FILE, SUFFIX, WORK_PREFIX
 from datasets_spec.places import Place
 from datasets_spec.reader import READ_THREADS, Store, damage, open_store
 
-STORE_DEPTH = 3  # <Game>/<selection>/<variant>.zarr
+MAX_DEPTH = 12  # links can make a folder endless
 
 
-def _walk(folder: Place, depth: int = STORE_DEPTH) -> Iterator[Place]:
+def _walk(folder: Place, depth: int = MAX_DEPTH) -> Iterator[Place]:
     """Whatever is named like a store or like a build's work folder."""
     if folder.name.endswith(SUFFIX) or folder.name.startswith(WORK_PREFIX):
         yield folder
     elif depth:
-        with suppress(*([PermissionError] if depth < STORE_DEPTH else [])):
+        with suppress(*([PermissionError] if depth < MAX_DEPTH else [])):
             for name, is_folder in sorted(folder.children().items()):
-                if is_folder:
+                if is_folder and (name.startswith(WORK_PREFIX) or not name.startswith(".")):
                     yield from _walk(folder / name, depth - 1)
 
 
@@ -95,14 +96,18 @@ def require_removable(place: Place) -> None:
         raise NoisydtError(f"There is no store at {place}. `noisydt ls` lists them.")
     if place.name.startswith(WORK_PREFIX):
         return
-    with suppress(NoisydtError):
-        open_store(place)
-        return
-    # A store that cannot be opened is known by its name and by an array that only ours have.
-    ours = place.name.endswith(SUFFIX) and "returns_to_go" in (place / "data").children()
+    # It may be too damaged to open, so it is known by the arrays that only our stores have.
+    arrays = {
+        f"{group}/{name}" for group in ("data", "meta") for name in (place / group).children()
+    }
+    ours = {"data/returns_to_go", "data/noisy"} <= arrays or (
+        place.name.endswith(SUFFIX) and "meta/index_in_checkpoint" in arrays
+    )
     in_a_bucket_draft = (place.parent / f"{WORK_PREFIX}{place.name.removesuffix(SUFFIX)}").exists()
     if not (ours or in_a_bucket_draft):
         raise NoisydtError(f"{place} is not a store. Name each .zarr folder that you want deleted.")
+    if foreign := sorted(name for name in names - {"data", "meta", ROOT_FILE} if name[0] != "."):
+        raise NoisydtError(f"{place / foreign[0]} is not part of the store. Move it out first.")
 
 
 def remove(place: Place) -> None:
@@ -115,3 +120,12 @@ def remove(place: Place) -> None:
         os.rename(place.url, hidden.url)
         place = hidden
     place.remove()
+    prune_above(place)
+
+
+def prune_above(store: Place) -> None:
+    """Deletes the folders of its selection and its game, if they are now empty."""
+    if store.is_local and store.parent.parent.name in GAMES:
+        with suppress(OSError):
+            os.rmdir(store.parent.url)
+            os.rmdir(store.parent.parent.url)

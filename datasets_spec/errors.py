@@ -1,6 +1,7 @@
 """Failures that the user can act on. Each message names the cause and the remedy."""
 
 import errno
+import numbers
 
 
 class NoisydtError(Exception):
@@ -21,6 +22,13 @@ def require_version(found: object, supported: int, what: str) -> None:
             f"{what} has format version {found}, and this noisydt reads version {supported}. "
             "Upgrade noisydt."
         )
+
+
+def whole_number(name: str, value: object, least: int) -> int:
+    """For callers in Python, who may pass NumPy's integers, or anything else."""
+    if not isinstance(value, numbers.Integral) or not least <= int(value) < 2**32:
+        raise NoisydtError(f"{name} must be a whole number from {least} to 2³² − 1, not {value!r}.")
+    return int(value)
 
 
 def explain(error: OSError) -> str:

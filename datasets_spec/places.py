@@ -194,11 +194,18 @@ class Place:
                 os.unlink(self.url)
 
 
+def require_outside_stores(path: Path) -> None:
+    for folder in (path.resolve(), *path.resolve().parents):
+        if os.path.isdir(folder / "data/returns_to_go"):
+            raise NoisydtError(f"{path} is inside the store {folder}. Write somewhere else.")
+
+
 def output_file(location: Location, suffix: str) -> Path:
     """Checked before the work that will fill it."""
     file = Path(location).expanduser().absolute()
     if file.suffix.lower() != suffix or file.is_dir() or "://" in os.fspath(location):
         raise NoisydtError(f"Cannot write to {location}. Give the name of a local {suffix} file.")
+    require_outside_stores(file)
     file.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(file.parent, os.W_OK):
         raise NoisydtError(f"You cannot write in {file.parent}. Give a {suffix} file elsewhere.")

@@ -49,12 +49,21 @@ class Store:
         options = {"game": self.game}
         if self.variant != CLEAN:
             options |= vars(self.variant)
-        options |= {"source": source["location"], "store": str(self.place.parent.parent.parent)}
+        options["source"] = source["location"]
+        if self._is_where_built:
+            options["store"] = str(self.place.parent.parent.parent)
         options |= {name.replace("_", "-"): value for name, value in selection.items()}
         return "noisydt dataset " + shlex.join(f"--{name}={options[name]}" for name in options)
 
     @property
+    def _is_where_built(self) -> bool:
+        named = self.place.name == f"{self.variant.name}{layout.SUFFIX}"
+        return named and self.place.parent.parent.name == self.game
+
+    @property
     def remedy(self) -> str:
+        if not self._is_where_built:
+            return f"this is a copy, so copy it again from the store made by {self.build_command}"
         return f"noisydt rm {shlex.quote(str(self.place))} && {self.build_command}"
 
     def read_file(self, path: str) -> bytes:
@@ -76,6 +85,7 @@ class Store:
             rows = self.step_count if array.dimensions[0] == "step" else self.episode_count
             chunks = [self._chunk(name, index) for index in range(-(-rows // array.chunk_rows))]
             self._arrays[name] = np.concatenate(chunks)[:rows]
+            self._arrays[name].flags.writeable = False  # every later read is served from it
         return self._arrays[name]
 
     def episodes(self) -> Iterator[Steps]:

@@ -1,9 +1,11 @@
 """A variant: which noise, on how much of the data. Parsed from what people type."""
 
 import math
+import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,7 +54,7 @@ def parse_ratio(text: str) -> float:
     except (ArithmeticError, ValueError):
         ratio = math.nan
     if 0 <= ratio <= 1:
-        return ratio
+        return round(ratio, 12)  # 0.6000000000000001, from a computed grid, is 0.6
     hint = f"For {ratio:g} percent write {ratio:g}%." if 1 < ratio <= 100 else "Write 0.6 or 60%."
     raise NoisydtError(
         f"The ratio must be a number from 0 to 1, not {text!r}. {hint} "
@@ -76,7 +78,7 @@ def words(choice: Choice, everything: Sequence[object]) -> list[str]:
     """The items of a comma list, with `all` spelt out."""
     if choice is None:
         return []
-    items = str(choice).split(",") if isinstance(choice, str | float | int) else choice
+    items: Any = str(choice).split(",") if isinstance(choice, str | numbers.Real) else choice
     typed = [word for item in items if (word := str(item).strip().lower())]
     return [str(each) for word in typed for each in (everything if word == "all" else [word])]
 

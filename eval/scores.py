@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from datasets_spec.errors import NoisydtError
+from datasets_spec.errors import NoisydtError, whole_number
 from datasets_spec.games import CHANGED_ROMS, MAX_EPISODE_STEPS, PAPER_GAMES
 from datasets_spec.layout import digest
 from datasets_spec.places import Location, Place, output_file
@@ -18,7 +18,7 @@ from eval.episodes import Episode, play
 from eval.policy import Policy
 from eval.protocols import Protocol, make_protocol
 from training.hardware import best_device, side_by_side, uses_bfloat16
-from training.runs import CONFIG, Checkpoint, Run, open_run
+from training.runs import Checkpoint, Run, open_run
 
 FORMAT_VERSION = 1
 GROUP_EPISODES = 16
@@ -44,16 +44,17 @@ def evaluate(
     if others:
         raise NoisydtError("One evaluation takes one noise. Run it once for each.")
     rules = replace(make_protocol(opened, protocol, target, max_episode_steps), screens=screens)
-    seed = opened.config["seed"] if seed is None else seed
-    checkpoints = opened.checkpoints()[-1 if final_only else 0 :]
+    seed = opened.config["seed"] if seed is None else whole_number("seed", seed, 0)
+    episodes = whole_number("episodes", episodes, 1)
+    checkpoints = opened.checkpoints(final_only)
     if not checkpoints:
         raise NoisydtError(f"{opened.folder} has no checkpoint yet. Let `noisydt train` go on.")
     unique = digest([asdict(rules), episodes, [c.updates for c in checkpoints]])[:8]
     file = output_file(
         out or opened.folder / f"eval-{rules.name}-seed{seed}-{unique}.json", ".json"
     )
-    if file == opened.folder / CONFIG:
-        raise NoisydtError(f"{file} is the run's config. Give another --out.")
+    if file.exists() and b'"protocol_settings"' not in file.read_bytes():
+        raise NoisydtError(f"{file} exists, and holds no results to replace. Give another --out.")
     video_file = output_file(video, ".mp4") if video else None
 
     played = _play_all(opened, checkpoints, rules, episodes, seed)

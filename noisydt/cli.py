@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import shlex
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +13,7 @@ import click
 from click.core import ParameterSource
 
 SEED = click.IntRange(0, 2**32 - 1)
+TORCH_OUT_OF_MEMORY = "CUDA out of memory|can't allocate memory"  # both are RuntimeErrors
 COUNT = click.IntRange(1, 2**31 - 1)
 
 
@@ -20,7 +22,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(context)
         except KeyboardInterrupt:
-            click.echo("\nInterrupted. The same command goes on from the work it saved.", err=True)
+            click.echo("\nInterrupted. Nothing is harmed: run the same command again.", err=True)
             os._exit(130)  # Beam's threads cannot be stopped; every write is safe against a kill
         except Exception as error:
             from datasets_spec.errors import NoisydtError, explain
@@ -29,7 +31,7 @@ class _Commands(click.Group):
                 raise click.ClickException(str(error)) from None
             if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
                 raise click.ClickException(explain(error)) from None
-            if isinstance(error, MemoryError):
+            if isinstance(error, MemoryError) or re.search(TORCH_OUT_OF_MEMORY, str(error)):
                 raise click.ClickException(
                     "Out of memory. Give the job more, or less to do."
                 ) from None
@@ -136,8 +138,12 @@ def train(dataset: str | None, settings: tuple[str, ...], **options: Any) -> Non
     dataset = dataset or recall("dataset")
     from training import loop
 
-    run = loop.train(dataset, **_given(options), settings=_settings(settings))
-    remember("run", run)
+    run = loop.train(
+        dataset,
+        **_given(options),
+        settings=_settings(settings),
+        started=lambda f: remember("run", f),
+    )
     click.echo(run)
 
 

@@ -18,8 +18,7 @@ def run_demo(folder: Path) -> Path:
     )
     remember("dataset", noisy)
     noises_figure("Breakout").savefig(picture, dpi=120)
-    run = train(noisy, "fast", out=folder / "run")
-    remember("run", run)
+    run = train(noisy, "fast", out=folder / "run", started=lambda run: remember("run", run))
     results = evaluate(run, video=video)
     say(f"The four noises: {picture}\nThe agent playing: {video}")
     return results

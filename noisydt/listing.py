@@ -20,6 +20,7 @@ def describe(store: Store) -> dict[str, Any]:
         "source": attrs["source"]["location"],
         "sample": store.is_sample,
         **vars(store.variant),
+        "seed": attrs["selection"]["seed"],
         "steps": store.step_count,
         "episodes": store.episode_count,
         "bytes": sum(size for size, _ in store.files.values()),
@@ -54,12 +55,28 @@ def table(rows: Sequence[Sequence[object]]) -> str:
 
 
 def stores_table(stores: list[dict[str, Any]]) -> str:
-    header = ["GAME", "NOISE", "RATIO", "STEPS", "SIZE", "BY", "BUILT (UTC)", "SOURCE", "PATH"]
+    header = [
+        "GAME",
+        "NOISE",
+        "RATIO",
+        "STRENGTH",
+        "UNIT",
+        "SEED",
+        "STEPS",
+        "SIZE",
+        "BY",
+        "BUILT (UTC)",
+        "SOURCE",
+        "PATH",
+    ]
     rows = [
         [
             store["game"],
             store["noise"],
             f"{store['ratio']:g}",
+            f"{store['strength']:g}" if store["ratio"] else "-",
+            store["unit"] if store["ratio"] else "-",
+            store["seed"],
             f"{store['steps']:,}",
             size_text(store["bytes"]),
             store["built_by"],

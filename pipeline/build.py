@@ -1,12 +1,13 @@
 """`build_dataset`: returns the stores that exist, and builds the rest."""
 
 import os
+import shlex
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from datasets_spec.errors import BadShardError, NoisydtError
+from datasets_spec.catalog import prune_above
+from datasets_spec.errors import BadShardError, NoisydtError, whole_number
 from datasets_spec.games import parse_game
 from datasets_spec.machine import usable_cores
 from datasets_spec.places import Location, Place
@@ -46,6 +47,8 @@ def build_variants(
     beam: Sequence[str] = (),
 ) -> list[str]:
     game, step_count = parse_game(game), parse_steps(steps)
+    seed, beam = whole_number("seed", seed, 0), shlex.split(beam) if isinstance(beam, str) else beam
+    replay_run = replay_run and whole_number("replay_run", replay_run, 1)
     if head is not None and not 1 <= head <= 1e6:
         raise NoisydtError(f"--head is a multiple of a checkpoint's share: 1 or more, not {head}.")
     root, location = Place.at(store), os.fspath(source)
@@ -96,6 +99,7 @@ def _build(
     from pipeline.runner import Runner
 
     runner = Runner(workers, flags)
+    runner.check()
     clean = drafts[0]
 
     def make_clean(_: list[Draft]) -> None:
@@ -107,9 +111,7 @@ def _build(
     except BadShardError:
         # Mended shards get another folder, so nothing would ever resume this work.
         clean.clear()
-        for folder in (clean.final.parent, clean.final.parent.parent):
-            with suppress(OSError):
-                os.rmdir(folder.url)
+        prune_above(clean.final)
         raise
     clean.clear()
     _finish(drafts[1:], lambda missing: build_noisy(missing, open_store(clean.final), runner))

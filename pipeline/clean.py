@@ -15,8 +15,9 @@ from pipeline.chunks import TASK_FRAMES, CleanTask, write_clean
 from pipeline.drafts import Draft
 from pipeline.request import Selection
 from pipeline.runner import Runner
+from pipeline.screens import game_opening_with
 from pipeline.selection import choose, even_share
-from pipeline.sources import Source
+from pipeline.sources import Source, require_game
 from pipeline.spool import Head, SpooledFrames, SpoolIndex, spool
 
 
@@ -38,6 +39,9 @@ def build_clean(
     by_checkpoint = [_episodes(head, index) for head, index in heads]
     chosen = choose(lengths, selection.steps or math.inf, selection.seed)
     episodes = [by_checkpoint[checkpoint][episode] for checkpoint, episode in chosen]
+    if not source.named_game:
+        opening = next(episodes[0].frames.read(0, 1))[0]
+        require_game(source.folder, game_opening_with(opening), selection.game)
     steps = sum(episode.frames.length for episode in episodes)
 
     tasks = [CleanTask(number, []) for number in range(math.ceil(steps / TASK_FRAMES))]

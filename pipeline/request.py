@@ -29,9 +29,9 @@ class Selection:
         return f"{'sample-' if self.is_sample else ''}{readable}-{unique}"
 
 
-def parse_steps(steps: int | str) -> int | None:
+def parse_steps(steps: float | str) -> int | None:
     """`500000`, `500,000`, `500_000`, `500k`, `0.5M` or `5e5`; None for `all`."""
-    text = str(steps).strip().lower()
+    text = str(int(steps) if isinstance(steps, float) and steps % 1 == 0 else steps).strip().lower()
     if text == "all":
         return None
     if re.fullmatch(r"\d{1,3}([, _]\d{3})+", text):

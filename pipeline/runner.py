@@ -1,10 +1,11 @@
 """Runs a stage of the build as a Beam pipeline. The only module that knows Beam."""
 
+import io
 import logging
 import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, redirect_stderr, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -30,8 +31,7 @@ class Runner:
         with _quiet():
             import apache_beam as beam  # here, because it logs as it is imported
 
-            options = self._options()
-            pipeline = _new_pipeline(beam, options)
+        pipeline = self._pipeline()
         runner = type(pipeline.runner).__name__
         # A cloud runner's log has the job's address and state; these two log only tracebacks.
         logs = _quiet() if runner in ("FnApiRunner", "DaskRunner") else nullcontext()
@@ -41,6 +41,33 @@ class Runner:
             if runner == "DaskRunner":
                 cleanup.callback(result.client.close)  # Beam leaves it connected
             result.wait_until_finish()
+
+    def check(self) -> None:
+        """Beam would skip a misspelt option, and run elsewhere than the user meant."""
+        for before, flag in zip(("=", *self.flags), self.flags, strict=False):
+            if not flag.startswith("--") and ("=" in before or not before.startswith("--")):
+                raise errors.NoisydtError(f"Write Beam's options as --name=value, not {flag!r}.")
+        if self.flags:
+            with _quiet():
+                options = self._pipeline().options
+                known = options.get_all_options()
+                unknown = options.get_all_options(retain_unknown_options=True).keys() - known
+            if unknown or known["direct_num_workers"] < 0:
+                name = min(unknown, default=f"direct_num_workers={known['direct_num_workers']}")
+                raise errors.NoisydtError(f"This runner has no option --{name}. Check --beam.")
+
+    def _pipeline(self) -> Any:
+        usage = io.StringIO()
+        try:
+            with _quiet(), redirect_stderr(usage):
+                from apache_beam import Pipeline
+
+                return Pipeline(options=self._options())
+        except (ValueError, ImportError, AttributeError) as error:
+            reason = f"{error} Dask needs `pip install '.[dask]'`"
+        except SystemExit:  # from argparse, after pages of usage
+            reason = usage.getvalue().rpartition("error: ")[2].strip()
+        raise errors.NoisydtError(f"Beam cannot start: {reason}. Check --beam.")
 
     def _options(self) -> Any:
         from apache_beam.options.pipeline_options import PipelineOptions
@@ -58,20 +85,6 @@ class Runner:
             if not any("partition" in flag for flag in self.flags):
                 flags.append("--dask_partition_size=1")  # its default of 128 would idle the cluster
         return PipelineOptions(flags)
-
-
-def _new_pipeline(beam: Any, options: Any) -> Any:
-    try:
-        pipeline = beam.Pipeline(options=options)
-    except (ValueError, ImportError, AttributeError) as error:
-        raise errors.NoisydtError(
-            f"Beam cannot start: {error} Check --beam; Dask needs `pip install '.[dask]'`."
-        ) from None
-    # Beam would skip a misspelt option, and run elsewhere than the user meant.
-    known = options.get_all_options()
-    if unknown := options.get_all_options(retain_unknown_options=True).keys() - known:
-        raise errors.NoisydtError(f"This runner has no option --{min(unknown)}. Check --beam.")
-    return pipeline
 
 
 def _attempt(task: Task, work: Callable[[Task], None]) -> None:

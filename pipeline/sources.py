@@ -1,5 +1,6 @@
 """Finds a game's checkpoints below a folder or URL. To add a format, list its module in FORMATS."""
 
+import json
 import re
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
@@ -11,7 +12,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from datasets_spec.errors import NoisydtError
+from datasets_spec.errors import BadShardError, NoisydtError
 from datasets_spec.games import match_game
 from datasets_spec.layout import digest
 from datasets_spec.places import Place
@@ -55,6 +56,14 @@ class Source:
     def is_sample(self) -> bool:
         return SAMPLE_MARKER in self.names
 
+    @property
+    def named_game(self) -> str | None:
+        """What the recorder's marker or else the folder's name says that the shards are of."""
+        if self.is_sample:
+            with suppress(ValueError, KeyError, TypeError):
+                return str(json.loads((self.folder / SAMPLE_MARKER).read())["game"])
+        return _path_says(self.folder)[0]
+
     def checkpoints(self) -> list[Checkpoint]:
         return FORMATS[self.format].checkpoints(self.folder, self.names, self.run)
 
@@ -82,8 +91,7 @@ def find_source(location: str, game: str, run: int | None) -> Source:
         raise NoisydtError(f"The source {root} does not exist. {ALTERNATIVES}")
     if any(form.runs([root.name]) for form in FORMATS.values()):
         raise NoisydtError(f"The source {root} is one file. Give its folder: {root.parent}")
-    if (named := _path_says(root)[0]) not in (None, game):
-        raise NoisydtError(f"{root} holds {named}, not {game}. Change the game or the source.")
+    require_game(root, _path_says(root)[0], game)
     found = list(_walk(root, game))
     if not found and isinstance(root, WebPlace):
         found = _guess(root, game, run or _path_says(root)[1] or 1)
@@ -92,7 +100,14 @@ def find_source(location: str, game: str, run: int | None) -> Source:
             f"{root} has no {game} shards: no {game}/1/{LOGS}/$store$_observation_ckpt.N.gz and "
             f"no {game}/run_1-00000-of-00050. {ALTERNATIVES}"
         )
-    return _pick(found, root, run)
+    source = _pick(found, root, run)
+    require_game(source.folder, source.named_game, game)
+    return source
+
+
+def require_game(folder: Place, found: str | None, game: str) -> None:
+    if found not in (None, game):
+        raise BadShardError(f"{folder} holds {found}, not {game}. Change the game or the source.")
 
 
 def _pick(found: list[Source], root: Place, run: int | None) -> Source:

@@ -41,11 +41,18 @@ def test_a_workers_error_arrives_as_one_message(build, cluster, real_sample):
 
 @pytest.mark.parametrize(
     ("flag", "message"),
-    [("--runer=DaskRunner", "no option --runer"), ("--runner=Nonesuch", "Beam cannot start")],
+    [
+        ("--runer=DaskRunner", "no option --runer"),
+        ("--runner=Nonesuch", "Beam cannot start"),
+        ("runner=DaskRunner", "--name=value"),
+        ("--direct_num_workers=abc", "invalid int"),
+        ("--direct_num_workers=-1", "no option"),
+    ],
 )
-def test_beams_options_are_checked(build, flag, message):
+def test_beams_options_are_checked(build, tmp_path, flag, message):
     with pytest.raises(NoisydtError, match=message):
         build(beam=[flag])
+    assert not list(tmp_path.glob("stores/*"))
 
 
 @pytest.fixture(scope="module")

@@ -114,16 +114,34 @@ def test_make_passes_values_as_typed(tmp_path):
     done = make(
         tmp_path, "dataset", "GAME=Q*bert", "RATIO=60%", f"SOURCE={odd}", "REPLAY_RUN=2", SEED="9"
     )
-    expected = ["dataset", "--game=Q*bert", "--ratio=60%", f"--source={odd}", "--replay-run=2"]
+    expected = [
+        "dataset",
+        "--game=Q*bert",
+        "--ratio=60%",
+        f"--source={odd}",
+        "--replay-run=2",
+        "--seed=9",
+    ]
+    assert "Taking SEED from the environment" in done.stderr
     assert sorted(done.stdout.splitlines()) == sorted(expected)
     assert not (tmp_path / "ran").exists()
+    assert make(tmp_path, "eval", "FINAL_ONLY=False").stdout == "eval\n"
     chained = make(tmp_path, "train", "eval", "DATASET=a b.zarr", "FINAL_ONLY=1")
     assert chained.stdout.splitlines() == ["train", "a b.zarr", "eval", "--final-only"]
 
 
-def test_make_refuses_a_variable_it_would_ignore(tmp_path):
-    done = make(tmp_path, "train", "GAME=Pong")
-    assert done.returncode and "does not take GAME" in done.stderr
+@pytest.mark.parametrize(
+    ("variable", "message"),
+    [("GAME=Pong", "does not take GAME"), ("RUN=", "RUN is empty"), ("FINAL_ONLY=2", "=1 or")],
+)
+def test_make_refuses_a_variable_it_would_ignore(tmp_path, variable, message):
+    done = make(tmp_path, "eval", variable)
+    assert done.returncode and message in done.stderr and not done.stdout
+
+
+def test_a_run_is_the_last_made_from_its_start(store):
+    diverged = invoke("train", store, "--recipe=fast", "--set=learning_rate=1e30", "--max-steps=5")
+    assert diverged.exit_code == 1 and "has no checkpoint yet" in invoke("eval").stderr
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from eval.emulator import Game
 from eval.protocols import Protocol
 from pipeline import recorder, sample
 from pipeline.players import make_player
+from pipeline.sources import find_source
 from tests.stores import arrays, assert_same_episodes, stored_episodes
 
 PLAIN = Protocol("paper", 0, False, sticky_actions=0, noop_starts=0, max_steps=27_000)
@@ -66,4 +67,7 @@ def test_the_sample_source_is_what_record_writes(build, tmp_path):
 def test_other_games_get_a_random_player_and_say_so(tmp_path, capsys):
     sample.record("Asterix", tmp_path, 10, checkpoints=1)
     assert "random player" in capsys.readouterr().err
+    flat = (tmp_path / "Asterix/1/replay_logs").rename(tmp_path / "flat")
+    with pytest.raises(NoisydtError, match="holds Asterix, not Seaquest"):
+        find_source(str(flat), "Seaquest", None)
     assert json.loads(next(tmp_path.rglob("*.json")).read_text())["player"] == "random"

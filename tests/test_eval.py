@@ -129,6 +129,7 @@ def test_a_missing_checkpoint_is_not_skipped(store):
     (run / "epoch-1.pt").unlink()
     with pytest.raises(NoisydtError, match=r"epoch-1\.pt is missing"):
         evaluate(run)
+    assert results(run, final_only=True, episodes=1)["complete"]
 
 
 def test_test_noise_is_the_pipelines_and_reaches_only_the_agent(run):
@@ -144,3 +145,13 @@ def test_test_noise_is_the_pipelines_and_reaches_only_the_agent(run):
     noisy = first_screens(Variant("speckle", 1, 0.3))
     assert np.array_equal(noisy, add_noise(first_screens(CLEAN), "speckle", 0.3, seed=3))
     assert "saw shot noise of strength 60" in summary(evaluate(run, noise="shot", episodes=1))
+
+
+def test_results_replace_only_results(run, store):
+    quick = {"episodes": np.int64(1), "seed": np.int64(2), "max_episode_steps": 5}
+    assert evaluate(run, out="mine.json", **quick) == evaluate(run, out="mine.json", **quick)
+    for file in (run / f"../{run.name}/config.json", store / "zarr.json", store / "new.json"):
+        with pytest.raises(NoisydtError, match=r"holds no results|inside the store"):
+            evaluate(run, out=file, **quick)
+    with pytest.raises(NoisydtError, match="episodes must be"):
+        evaluate(run, episodes=0)

@@ -73,6 +73,14 @@ def test_verify_names_every_store_that_shares_the_damage_and_its_remedy_works(bu
     assert [open_store(store).identity for store in (low, high)] == identities
 
 
+def test_verify_looks_through_a_whole_folder_and_knows_a_copy(build, tmp_path):
+    copy = shutil.copytree(build(store=tmp_path / "lab/a/stores"), tmp_path / "lab/copy.zarr")
+    assert "2 store(s) intact" in invoke("verify", "lab").stdout
+    flip_a_bit(copy / CHUNK)
+    report = invoke("verify", "lab").stdout
+    assert "copy it again" in report and "--store" not in report
+
+
 def test_damage_is_never_passed_on(build):
     damaged = build("shot", 0.6)
     flip_a_bit(damaged / CHUNK)
@@ -119,6 +127,8 @@ def test_rm_deletes_nothing_but_stores(build, tmp_path):
     (foreign / "zarr.json").write_text("{}")
     for target in (tmp_path, store.parent, store / "data", foreign, tmp_path / "absent.zarr"):
         assert invoke("rm", store, target).exit_code == 1
+    (store / "notes.txt").touch()
+    assert "notes.txt is not part" in invoke("rm", store).stderr
     assert foreign.exists() and invoke("verify", store).exit_code == 0
 
 

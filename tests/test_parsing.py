@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from ale_py import roms
 from hypothesis import given
@@ -65,6 +66,7 @@ def test_names_of_variants():
     assert names("shot", 1, 25, "frame") == ["shot-1.0-strength25-frame"]
     assert names("shot", 0, 25, "frame") == names(None, None) == ["clean"]
     assert len(names("all", "all")) == 21
+    assert names("shot", np.linspace(0, 1, 6)) == names("shot", "all")
 
 
 @pytest.mark.parametrize(
@@ -88,7 +90,7 @@ def test_bad_variants(request_, message):
 
 
 def test_steps():
-    spellings = [500000, "500,000", "500_000", "500K", "0.5M", "5e5"]
+    spellings = [500000, 5e5, "500,000", "500_000", "500K", "0.5M", "5e5"]
     assert {parse_steps(text) for text in spellings} == {500_000}
     for text in ["500.000", "0", "-5", "1e99"]:
         with pytest.raises(NoisydtError):

@@ -44,6 +44,7 @@ def test_the_reader_gives_what_zarr_gives(store):
     for episode, truth in zip(opened.episodes(), expected, strict=True):
         assert np.array_equal(episode.frames, truth.frames)
     assert np.array_equal(opened.load([7, 2]).actions, [*expected[7].actions, *expected[2].actions])
+    assert not opened.array("data/rewards").flags.writeable
     assert np.array_equal(opened.frame(-1), found["data/frames"][-1])
 
 

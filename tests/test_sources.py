@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import json
 import shutil
 import socket
 import time
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 from datasets_spec import NoisydtError, open_store
+from pipeline import screens
 from pipeline.sources import find_source
 from tests.server import serving
 from tests.shards import (
@@ -20,7 +22,13 @@ from tests.shards import (
     write_dopamine,
     write_unplugged,
 )
-from tests.stores import assert_same_arrays, assert_same_episodes, flip_a_bit, stored_episodes
+from tests.stores import (
+    REPOSITORY,
+    assert_same_arrays,
+    assert_same_episodes,
+    flip_a_bit,
+    stored_episodes,
+)
 
 WRITERS = {"Breakout/1/replay_logs": write_dopamine, "Breakout": write_unplugged}
 both_formats = pytest.mark.parametrize("layout", WRITERS)
@@ -202,3 +210,16 @@ def test_a_record_with_a_wrong_crc(build, tmp_path):
     (tmp_path / "run_1-00000-of-00001").write_bytes(gzip.compress(data))
     with pytest.raises(NoisydtError, match="fails its checksum"):
         build(source=tmp_path)
+
+
+def test_another_games_shards_are_known_by_their_first_screen(build, real_sample):
+    folder = shutil.copytree(real_sample / "Asterix", "my data")
+    with pytest.raises(NoisydtError, match="holds Asterix, not Seaquest"):
+        build(game="Seaquest", source=folder)
+    assert open_store(build(game="Asterix", source=folder)).step_count == 1164
+
+
+def test_the_table_of_first_screens_is_the_emulators():
+    assert screens.first_screens() == json.loads(
+        (REPOSITORY / "pipeline/first_screens.json").read_text()
+    )

@@ -159,7 +159,7 @@ def test_a_failed_cell_is_reported_and_tried_again(source, tmp_path):
     blocker.unlink()
     assert run_study("study")[1] == {}
     page = write_report("study").read_text()
-    assert "failed" not in page and "no verdict" in page
+    assert " failed: " not in page and "no verdict" in page
 
 
 def test_training_goes_on_while_earlier_runs_are_evaluated(source, monkeypatch):

@@ -12,7 +12,8 @@ import filelock
 import torch
 
 from datasets_spec import NoisydtError, Store, open_store
-from datasets_spec.places import Location
+from datasets_spec.errors import whole_number
+from datasets_spec.places import Location, require_outside_stores
 from datasets_spec.progress import duration_text, progress_bar, say
 from training import hardware
 from training.batches import Batches
@@ -33,22 +34,27 @@ def train(
     seed: int = 0,
     max_steps: int | None = None,
     settings: Mapping[str, object] | None = None,
+    started: Callable[[Path], None] = lambda folder: None,
 ) -> Path:
     """The run's folder. The arguments are `noisydt train`'s."""
-    store = open_store(dataset)
+    store, seed = open_store(dataset), whole_number("seed", seed, 0)
+    max_steps = None if max_steps is None else whole_number("max_steps", max_steps, 1)
     chosen = make_recipe(recipe, store.game, settings or {})
     config = describe(store, recipe, chosen, seed)
     store.check_listing()
     device = hardware.best_device()
     config["pool_steps"] = hardware.pool_steps(device)
     folder = Path(out or default_folder(config)).expanduser().absolute()
+    require_outside_stores(folder)
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with (
             filelock.FileLock(folder / ".lock", blocking=False),
             hardware.side_by_side(part_count(chosen, device)) as map_parts,
         ):
-            _train(start_run(folder, config), store, max_steps, device, map_parts)
+            run = start_run(folder, config)
+            started(folder)
+            _train(run, store, max_steps, device, map_parts)
     except filelock.Timeout:
         raise NoisydtError(f"{folder} is being trained now. Wait, or give another --out.") from None
     return folder

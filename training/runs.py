@@ -96,11 +96,12 @@ class Run:
         """An epoch that stopped early has its checkpoint replaced when training goes on."""
         return self.folder / f"epoch-{math.ceil(update / self.epoch_updates)}.pt"
 
-    def checkpoints(self) -> list[Checkpoint]:
+    def checkpoints(self, final_only: bool = False) -> list[Checkpoint]:
         files = [self.folder / f"epoch-{epoch + 1}.pt" for epoch in range(self.recipe.epochs)]
         while files and not files[-1].exists():
             files.pop()
-        return [Checkpoint(n + 1, self.load(file)["update"], file) for n, file in enumerate(files)]
+        wanted = list(enumerate(files, start=1))[-1 if final_only else 0 :]
+        return [Checkpoint(epoch, self.load(file)["update"], file) for epoch, file in wanted]
 
     def save(self, file: Path, content: dict[str, Any]) -> None:
         buffer = io.BytesIO()  # torch would report a full disk as a RuntimeError

@@ -1,0 +1,31 @@
+"""Tells a game from its first screen: without no-op starts, every episode opens on the same one.
+
+`python -m pipeline.screens > pipeline/first_screens.json` makes the table anew.
+"""
+
+import json
+from importlib import resources
+
+import numpy as np
+from numpy.typing import NDArray
+
+from datasets_spec.games import GAMES, load_console
+from datasets_spec.layout import entry_of
+
+
+def game_opening_with(frame: NDArray[np.uint8]) -> str | None:
+    """None proves nothing: another ROM of the same game may open on another screen."""
+    table = json.loads(resources.files(__package__).joinpath("first_screens.json").read_bytes())
+    return table.get(entry_of(frame.tobytes())[1])
+
+
+def first_screens() -> dict[str, str]:
+    from pipeline.recorder import play
+
+    frames = {game: next(play(load_console(game), lambda ram: 0))[0] for game in sorted(GAMES)}
+    # A blank screen could be any game's.
+    return {entry_of(frame.tobytes())[1]: game for game, frame in frames.items() if np.ptp(frame)}
+
+
+if __name__ == "__main__":
+    print(json.dumps(first_screens(), indent=1))
