@@ -1,7 +1,7 @@
 import argparse
 import os
 
-from benchmarks import agents, data, inputs
+from benchmarks import agents, data, inputs, samples
 from benchmarks.measure import report
 from datasets_spec.machine import usable_cores
 from training.hardware import best_device
@@ -14,6 +14,8 @@ sections = {
     "eval": agents.evaluation,
     "precision": agents.precision,
     "scale": agents.scale,
+    "players": samples.players,
+    "verdicts": samples.verdicts,
 }
 parser = argparse.ArgumentParser(prog="make bench")
 parser.add_argument("--d3rlpy", required=True, help="the Python of d3rlpy's environment")
