@@ -98,7 +98,7 @@ def find_source(location: str, game: str, run: int | None) -> Source:
     if not found:
         raise NoisydtError(
             f"{root} has no {game} shards: no {game}/1/{LOGS}/$store$_observation_ckpt.N.gz and "
-            f"no {game}/run_1-00000-of-00050. {ALTERNATIVES}"
+            f"no {game}/run_1-00000-of-00050 that you may read. {ALTERNATIVES}"
         )
     source = _pick(found, root, run)
     require_game(source.folder, source.named_game, game)

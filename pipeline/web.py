@@ -190,7 +190,10 @@ class _Download(io.RawIOBase):
         if len(self._versions) > 1:
             raise NoisydtError(f"{self._place} changed while it was read. Run the command again.")
         if response.status_code == 206:
-            self._size = float(response.headers["Content-Range"].rpartition("/")[2])
+            span = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
+            if not span or int(span[1]) != self._position:
+                raise NoisydtError(f"{self._place} came with an unusable range. Download it first.")
+            self._size = int(span[2])
             return response
         # This server ignores ranges and starts from the first byte.
         self._size = float(response.headers.get("Content-Length", "inf"))

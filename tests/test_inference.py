@@ -145,6 +145,11 @@ def test_the_seeds_said_to_settle_a_cell_do_so_most_of_the_time():
     )
 
 
+def test_the_seeds_needed_for_one_cell_are_the_t_tests():
+    (found,) = compare([0, 2**0.5], [[1, 1 + 2**0.5]])
+    assert found.seeds_needed == 17  # the textbook size for one deviation at 80% power
+
+
 def test_the_interquartile_mean_weighs_games_alike_and_resamples_within_them():
     middle, (low, high) = interquartile_mean([[0, 1, 2, 3], [4, 5, 6, 100, 1000]])
     assert middle == (2 + 3 + 4 + 5) / 4 and low < middle < high

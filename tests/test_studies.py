@@ -16,6 +16,7 @@ import pytest
 from distributed import get_task_stream
 
 from datasets_spec import NoisydtError
+from eval.scores import evaluate
 from noisydt.studies import formats, running, tables
 from noisydt.studies.findings import read_findings
 from noisydt.studies.plans import open_study, plan_study
@@ -122,6 +123,16 @@ def test_more_seeds_redo_nothing_and_other_conditions_are_refused(finished, tmp_
     ]:
         with pytest.raises(NoisydtError, match="never pooled"):
             run_study(folder, **change)
+    for change in [
+        {"game": "Pong", "settings": TINY},
+        {"source": other},
+        {"source": "sample", "game": "Pong"},
+    ]:
+        with pytest.raises(NoisydtError, match="never pooled"):
+            run_study(folder, **change)
+    moved = shutil.copytree(open_study(folder).request["source"], tmp_path / "moved")
+    run_study(folder, source=moved, protocol="matched", test_noise="none")
+    assert len(results(folder)) == 12  # the test noise stays with the study
     assert len(jobs) == 4 and len(open_study(folder).trials) == 6
 
 
@@ -195,7 +206,8 @@ def test_tuning_resumes_its_runs_and_tests_on_fresh_seeds(source, jobs, tmp_path
     )
     assert {r["epochs"][-1]["updates"] for r in results(tmp_path / "tune/round-75").values()} == {3}
     assert {result["seed"] for result in results(tmp_path / "tune/test").values()} == {1, 2}
-    assert answer["answer"].startswith("No noise helped") and not answer["helps"]
+    assert answer["answer"].startswith(("No noise helped", "No verdict")) and not answer["helps"]
+    assert write_report("tune") == tmp_path / "tune/test/report/report.html"
     jobs.clear()
     assert json.loads(run_tuning("tune", **request).read_text()) == answer and not jobs
 
@@ -221,14 +233,27 @@ def test_the_tables_hold_the_results(finished):
 @pytest.mark.parametrize(
     "stranger", ["clean/seed1.json", "shot-0.5/seed0.json", "clean/seed0-under-impulse.json"]
 )
-def test_a_result_from_elsewhere_is_not_pooled(finished, tmp_path, stranger):
+def test_a_result_from_elsewhere_is_not_pooled(finished, tmp_path, stranger, jobs):
     cells = shutil.copytree(finished, tmp_path / "copy") / "results/Breakout"
     (cells / stranger).replace(cells / "clean/seed0.json")
     findings = read_findings(open_study(tmp_path / "copy"))
-    assert "is not the study's" in findings.problems[0]
+    assert "is not the study's" in findings.left_out[0]
+    with pytest.raises(NoisydtError, match="is left out"):
+        run_study(tmp_path / "copy", seeds=1, ratio=0, test_noise="none")
     assert 0 not in [
         result["seed"] for result in next(iter(findings.games["Breakout"].values())).results
     ]
+
+
+@pytest.mark.parametrize("change", [{"seed": 9}, {"final_only": True}, {"episodes": 1}])
+def test_a_result_scored_in_another_way_is_not_pooled(finished, tmp_path, change):
+    study = open_study(shutil.copytree(finished, tmp_path / "copy"))
+    trial, usual = study.trials[0], {"episodes": 2, "max_episode_steps": 150}
+    evaluate(study.run_folder(trial), out=study.result_file(trial), **usual | change)
+    write_report(study.folder)
+    for name in ("report.html", "tables.md", "tables.tex", "tables.csv"):
+        text = (study.folder / "report" / name).read_text()
+        assert "is left out" in text and "hit the limit of 150 steps" in text
 
 
 def test_the_papers_figures_stand_only_beside_comparable_ones(source):

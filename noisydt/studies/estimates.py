@@ -90,7 +90,7 @@ def _time_steps(recipe: Recipe) -> tuple[float, float, int]:
 
 def _fastest(work: Callable[[], object], times: int) -> float:
     seconds: list[float] = []
-    while len(seconds) < times and (len(seconds) < 2 or sum(seconds) < 2):
+    while len(seconds) < times and (len(seconds) < 2 or min(seconds) * len(seconds) < 2):
         began = time.perf_counter()
         work()
         seconds.append(time.perf_counter() - began)

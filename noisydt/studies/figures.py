@@ -53,8 +53,9 @@ def score_against_ratio(findings: Findings, game: str) -> Figure:
     figure, paper = _figure(findings, game, "score against ratio"), findings.paper_scores(game)
     for axes, noise, cells in _panels(figure, findings, game):
         for ratio, cell in cells.items():
-            mean, runs = np.mean(cell.scores), [ratio + 0.035] * len(cell.scores)
-            axes.plot(runs, cell.scores, ".", color="0.55", label="one run")
+            mean = np.mean(cell.scores)
+            runs = ratio + np.linspace(-0.04, 0.04, len(cell.scores) + 2)[1:-1]  # ties stay visible
+            axes.plot(runs, cell.scores, ".", color="0.35", zorder=3, label="one run")
             label = "mean, with its own 95% interval"
             axes.errorbar(
                 ratio, mean, mean_margin(cell.scores), fmt="o", color="C0", capsize=3, label=label

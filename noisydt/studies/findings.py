@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 from collections import defaultdict
 from dataclasses import asdict, dataclass, field, replace
 from importlib import resources
@@ -10,7 +11,7 @@ from typing import Any
 from datasets_spec.errors import NoisydtError, require_version
 from datasets_spec.games import MAX_EPISODE_STEPS, PAPER_GAMES
 from datasets_spec.noise import NOISES
-from datasets_spec.variants import CLEAN, Variant
+from datasets_spec.variants import CLEAN, Variant, parse_variants
 from eval import scores
 from eval.protocols import protocol_name
 from noisydt.studies.inference import Comparison, compare
@@ -36,7 +37,8 @@ class Cell:
 class Findings:
     study: Study
     games: dict[str, dict[Variant, Cell]]
-    problems: list[str]
+    failed: list[str]
+    left_out: list[str]
 
     @property
     def results(self) -> list[Result]:
@@ -45,6 +47,27 @@ class Findings:
     @property
     def is_sample(self) -> bool:
         return self.study.request["source"] == "sample" or any(r["sample"] for r in self.results)
+
+    @property
+    def warnings(self) -> list[str]:
+        """What a reader must know before quoting any figure, each said once."""
+        cells = [cell for cells in self.games.values() for cell in cells.values()]
+        results, planned = self.results, len(self.study.trials)
+        notes = []
+        if len(results) < planned:
+            notes.append(f"Unfinished: {len(results)} of {planned} runs have a result.")
+        for noise in self.study.test_noises:
+            if (count := sum(len(cell.under[noise]) for cell in cells)) < len(results):
+                notes.append(
+                    f"Unfinished: {count} of {planned} runs are scored under {noise} noise."
+                )
+        # Each result counts its own cut episodes; here they are counted together.
+        notes += [note for result in results for note in result["notes"] if not note[0].isdigit()]
+        episodes = [episode for result in results for episode in result["episodes"]]
+        if cut := sum(not episode["terminated"] for episode in episodes):
+            limit = results[0]["protocol_settings"]["max_steps"]
+            notes.append(f"{cut} of {len(episodes)} episodes hit the limit of {limit:,} steps.")
+        return [*dict.fromkeys(notes), *self.failed, *self.left_out]
 
     def protocol(self, game: str) -> str:
         conditions = self.study.conditions
@@ -85,12 +108,12 @@ def _order(trial: Trial) -> tuple[int, float, int]:
 
 
 def read_findings(study: Study) -> Findings:
-    findings = Findings(study, {trial.game: {} for trial in study.trials}, [])
+    findings = Findings(study, {trial.game: {} for trial in study.trials}, [], [])
     for trial in sorted(study.trials, key=_order):
         cell = findings.games[trial.game].setdefault(trial.variant, Cell())
         cell.planned += 1
         if study.failure_file(trial).exists():
-            findings.problems.append(f"{trial} failed: {study.failure_file(trial).read_text()}")
+            findings.failed.append(f"{trial} failed: {study.failure_file(trial).read_text()}")
         for noise in (None, *study.test_noises):
             if result := _read(findings, trial, noise):
                 if noise:
@@ -121,7 +144,7 @@ def _read(findings: Findings, trial: Trial, noise: str | None) -> Result | None:
     except NoisydtError as error:
         problem = str(error)
     if problem:
-        findings.problems.append(f"{file} is left out: {problem}. Delete it and resume the study.")
+        findings.left_out.append(f"{file} is left out: {problem}. Delete it and resume the study.")
         return None
     return result
 
@@ -131,16 +154,18 @@ def _mismatch(findings: Findings, trial: Trial, noise: str | None, result: Resul
     study, conditions = findings.study, findings.study.conditions
     run, rules = result["run"], result["protocol_settings"]
     dataset, recipe = run["dataset"], Recipe(**run["settings"])
-    whole = recipe.epochs * recipe.updates_per_epoch(dataset["steps"])
+    per_epoch = recipe.updates_per_epoch(dataset["steps"])
+    updates = min(conditions.max_steps or math.inf, recipe.epochs * per_epoch)
+    epochs = 1 if conditions.final_only else math.ceil(updates / per_epoch)
     checks = {
         "game": (result["game"], trial.game),
         "source": (dataset["source"]["fingerprint"], study.sources.get(trial.game)),
         "number of steps": (dataset["selection"]["steps"], conditions.steps),
         "data seed": (dataset["selection"]["seed"], conditions.data_seed(trial.seed)),
         "variant": (dataset["variant"], trial.variant.name),
-        "seed": (run["seed"], trial.seed),
+        "seed": ((run["seed"], result["seed"]), (trial.seed, trial.seed)),
         "recipe": (asdict(recipe), asdict(Recipe(**study.recipes[trial.game]))),
-        "training": (result["epochs"][-1]["updates"], min(conditions.max_steps or whole, whole)),
+        "training": (result["epochs"][-1]["updates"], updates),
         "protocol": (result["protocol"], findings.protocol(trial.game)),
         "target": (
             rules["target"],
@@ -152,9 +177,9 @@ def _mismatch(findings: Findings, trial: Trial, noise: str | None, result: Resul
         ),
         "number of episodes": (
             len(result["episodes"]),
-            conditions.episodes * len(result["epochs"]),
+            conditions.episodes * epochs,
         ),
-        "test noise": (rules["screens"]["noise"], noise or CLEAN.noise),
+        "test noise": (Variant(**rules["screens"]), parse_variants(noise, bool(noise) * 1)[0]),
     }
     return next(
         (f"its {name} is not the study's" for name, (a, b) in checks.items() if a != b), None

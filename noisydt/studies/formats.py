@@ -51,7 +51,8 @@ def as_latex(table: Table) -> str:
         return "".join(LATEX.get(char, char) for char in _one_line(text))
 
     header, *rows = (" & ".join(map(escape, row)) + r" \\" for row in [table.header, *table.rows])
-    columns = "l" + ("r" if any(table.header) else "l") * (len(table.header) - 1)
+    others = len(table.header) - 1
+    columns = "l" + "r" * others if any(table.header) else "l" * others + r"p{0.7\linewidth}"
     caption = escape(f"{table.title}. {table.note}".strip())
     lines = [r"\begin{table}", r"\centering\small", rf"\caption{{{caption}}}"]
     lines += [

@@ -20,7 +20,21 @@ Scores = Sequence[float]
 class Comparison:
     difference: float
     margin: float | None = None  # the interval is difference ± margin
-    seeds_needed: float | None = None  # to settle it, if the difference is as large as it looks
+    runs: int = 1
+    critical: float = math.nan
+    freedom: int = 0
+    deviation: float = math.nan
+
+    @property
+    def seeds_needed(self) -> float | None:
+        """To settle an open cell four times in five, if the difference is as large as it looks."""
+        if self.verdict != OPEN:
+            return None
+        seeds = np.arange(self.runs + 1, 1001)
+        freedom = self.freedom * (seeds - 1) / (self.runs - 1)
+        critical = stats.t.isf(stats.t.sf(self.critical, self.freedom), freedom)
+        reach = (critical + stats.t.ppf(POWER, freedom)) * self.deviation * np.sqrt(2 / seeds)
+        return min(seeds[reach <= abs(self.difference)].tolist(), default=math.inf)
 
     @property
     def verdict(self) -> str | None:
@@ -46,10 +60,13 @@ def compare(control: Scores, cells: Sequence[Scores]) -> list[Comparison]:
 
     def judge(deviation: float, freedom: int) -> list[Comparison]:
         critical = critical_value(len(control), sizes, freedom)
-        return [
-            _judge(difference, len(cell), len(control), deviation, critical)
-            for cell, difference in zip(cells, differences, strict=True)
-        ]
+        found = []
+        for cell, difference in zip(cells, differences, strict=True):
+            margin = critical * deviation * math.sqrt(1 / len(cell) + 1 / len(control))
+            # Runs that all agree exactly give no measure of chance.
+            known = margin if len(cell) > 1 and deviation else None
+            found.append(Comparison(difference, known, len(cell), critical, freedom, deviation))
+        return found
 
     everything = _pool([control, *tested])
     first = judge(*everything)
@@ -58,19 +75,6 @@ def compare(control: Scores, cells: Sequence[Scores]) -> list[Comparison]:
     )
     healthy = _pool([control, *kept])
     return judge(*healthy) if healthy[0] > everything[0] else first
-
-
-def _judge(
-    difference: float, runs: int, controls: int, deviation: float, critical: float
-) -> Comparison:
-    if runs < 2 or not deviation:  # runs that all agree exactly give no measure of chance
-        return Comparison(difference)
-    margin = critical * deviation * math.sqrt(1 / runs + 1 / controls)
-    if abs(difference) > margin:
-        return Comparison(difference, margin)
-    reach = (critical + stats.norm.ppf(POWER)) * deviation
-    needed = max(runs + 1, math.ceil(2 * (reach / difference) ** 2)) if difference else math.inf
-    return Comparison(difference, margin, needed)
 
 
 def _pool(groups: Sequence[Scores]) -> tuple[float, int]:

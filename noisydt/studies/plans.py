@@ -23,6 +23,7 @@ from training.recipes import Recipe, make_recipe
 
 FORMAT_VERSION = 1
 PLAN_FILE = "study.json"
+TUNING_TEST = "test"
 DEFAULT_GRID = {"game": "all", "noise": "all", "ratio": "all", "seeds": 3, "test_noise": None}
 
 
@@ -78,6 +79,7 @@ class Study:
     recipes: dict[str, dict[str, Any]]  # by game, in full
     sources: dict[str, str]  # by game: the fingerprint, once its data is built
     user: str
+    data: str | None = None  # "sample" or "real", once any is built
     runs: str = "runs"  # relative to the folder
 
     def run_folder(self, trial: Trial) -> Path:
@@ -108,7 +110,17 @@ class Study:
         if not (self.folder / PLAN_FILE).exists():
             return self
         old = open_study(self.folder)
+        if not old.sources:  # no data was ever built, so a mistake can still be put right
+            return self
         pairs = [(asdict(old.conditions), asdict(self.conditions))]
+        pairs += [
+            (asdict(old.conditions.recipe_for(game)), new) for game, new in self.recipes.items()
+        ]
+        pairs += [
+            (asdict(old.conditions.recipe_for(game)), asdict(self.conditions.recipe_for(game)))
+            for game in old.recipes
+        ]
+        pairs.append(({"data": old.data or self.data}, {"data": self.data or old.data}))
         pairs += [(old.recipes.get(game, new), new) for game, new in self.recipes.items()]
         pairs += [
             ({f"{game} source": old.sources.get(game, new)}, {f"{game} source": new})
@@ -128,11 +140,14 @@ class Study:
             recipes=old.recipes | self.recipes,
             sources=old.sources | self.sources,
             user=old.user,
+            data=old.data or self.data,
         )
 
 
 def open_study(location: Location) -> Study:
     folder = Path(location).expanduser().absolute()
+    if (folder / TUNING_TEST / PLAN_FILE).is_file():
+        folder /= TUNING_TEST
     if not (folder / PLAN_FILE).is_file():
         raise NoisydtError(
             f"{folder} is not a study. Give the folder that `noisydt study` printed."
@@ -184,12 +199,20 @@ def plan_study(out: Location | None, given: dict[str, Any]) -> Study:
         for variant in dict.fromkeys([CLEAN, *variants])
     ]
     recipes = {game: asdict(conditions.recipe_for(game)) for game in games}
-    for game in games:
-        protocol_name(game, conditions.recipe, conditions.protocol, conditions.target)
+    asked, usual = (
+        [protocol_name(game, conditions.recipe, name, conditions.target) for game in games]
+        for name in (conditions.protocol, None)
+    )
+    if asked == usual and conditions.protocol == protocol_name(
+        "Pong", conditions.recipe, None, None
+    ):
+        conditions = replace(conditions, protocol=None)  # naming the default changes nothing
     if not out:
-        unique = digest([asdict(conditions) | {"settings": None}, recipes, request["source"]])[:8]
-        label = "sample-" * (request["source"] == sample.NAME) + "-".join(games[:4])
-        out = Path("studies", f"{label}-{conditions.recipe}-{unique}")
+        # Not named for the games, so that one added later joins the same study.
+        settings = [asdict(conditions.recipe_for(game)) for game in PAPER_GAMES]
+        unique = digest([asdict(conditions) | {"settings": settings}, request["source"]])[:8]
+        label = "sample-" * (request["source"] == sample.NAME)
+        out = Path("studies", f"{label}{conditions.recipe}-{unique}")
     folder = Path(out).expanduser().absolute()
     return Study(
         folder,
@@ -209,5 +232,5 @@ def printable_source(source: Location) -> str:
 
 
 def _test_noises(choice: Choice) -> list[str]:
-    names = words(choice, list(NOISES))
+    names = [name for name in words(choice, list(NOISES)) if name not in ("none", "clean")]
     return [variant.noise for variant in parse_variants(names, 1)] if names else []

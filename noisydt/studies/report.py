@@ -34,8 +34,16 @@ def write_report(study: Location) -> Path:
 
     overview, across = tables.overview(findings), tables.across_games(findings)
     by_game = {game: tables.game_tables(findings, game) for game in findings.games}
-    everything = [overview, *(table for each in by_game.values() for table in each), across]
+    warnings = tables.Table("Read this first", "", [""], [[line] for line in findings.warnings])
+    everything = [
+        *[warnings] * bool(warnings.rows),
+        overview,
+        *(table for each in by_game.values() for table in each),
+        across,
+    ]
     write("tables.csv", formats.as_csv(tables.records(findings)))
+    if runs := tables.run_records(findings):
+        write("runs.csv", formats.as_csv(runs))
     write("tables.md", "\n".join(map(formats.as_markdown, everything)))
     write("tables.tex", "\n".join(map(formats.as_latex, everything)))
 
@@ -51,15 +59,14 @@ def write_report(study: Location) -> Path:
     ]
     template = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     page = jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined).render(
-        notes=_notes(findings),
-        problems=findings.problems,
+        warnings=findings.warnings,
         overview=overview,
         games=games,
         across=across,
         noises=picture("noises", noises_figure(next(iter(by_game)))),
     )
     write("report.html", page)
-    for line in [*findings.problems, *(f"{g['name']}: {g['summary']}" for g in games)]:
+    for line in [*findings.warnings, *(f"{g['name']}: {g['summary']}" for g in games)]:
         say(line)
     return folder / "report.html"
 
@@ -85,17 +92,3 @@ def _summary(findings: Findings, game: str) -> str:
             f"No verdict for {len(named[None])} cell(s): that takes two or more runs that differ."
         )
     return " ".join(parts) or "Only the control was run."
-
-
-def _notes(findings: Findings) -> list[str]:
-    """The results' own warnings, each said once."""
-    results, planned = findings.results, len(findings.study.trials)
-    notes = [f"Unfinished: {len(results)} of {planned} runs have a result."] * (
-        len(results) < planned
-    )
-    notes += [note for result in results for note in result["notes"] if not note[0].isdigit()]
-    episodes = [episode for result in results for episode in result["episodes"]]
-    if cut := sum(not episode["terminated"] for episode in episodes):
-        limit = results[0]["protocol_settings"]["max_steps"]
-        notes.append(f"{cut} of {len(episodes)} episodes hit the limit of {limit:,} steps.")
-    return list(dict.fromkeys(notes))

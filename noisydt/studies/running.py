@@ -14,9 +14,12 @@ from datasets_spec.places import Location, Place
 from datasets_spec.progress import progress_bar, say
 from datasets_spec.variants import CLEAN
 from noisydt.studies.estimates import estimate
+from noisydt.studies.findings import read_findings
 from noisydt.studies.jobs import run_job
-from noisydt.studies.plans import Study, Trial, plan_study, printable_source
+from noisydt.studies.plans import PLAN_FILE, Study, Trial, open_study, plan_study, printable_source
+from pipeline import sample
 from pipeline.build import build_variants
+from pipeline.sources import find_source
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,14 @@ class Means:
     workers: int | None = None
     beam: Sequence[str] = ()
     scheduler: str | None = None
+
+    def source_of(self, study: Study) -> str:
+        printed = study.request["source"]
+        return (
+            str(self.source)
+            if self.source and printable_source(self.source) == printed
+            else printed
+        )
 
     @staticmethod
     def split_from(options: dict[str, Any]) -> "Means":
@@ -46,7 +57,7 @@ def run_study(
     """The study's folder, and why any run failed. The options are `noisydt study`'s."""
     means = Means.split_from(options)
     study = plan_study(out, options)
-    study.merged()
+    study = replace(study, test_noises=study.merged().test_noises)
     left = [trial for trial in study.trials if missing_results(study, trial)]
     say(f"{len(study.trials)} runs in {study.folder}, of which {len(left)} are still to do.")
     if left:
@@ -73,8 +84,10 @@ def run_trials(study: Study, means: Means, started: Callable[[Path], None]) -> d
         Place.at(study.failure_file(trial)).write(reason.encode())
 
     with _executors(means.scheduler) as (trainer, evaluator):
-        stores = _build_stores(study, untrained, means, fail)
+        _require_same_source(study, means)
+        study.save()
         started(study.folder)
+        stores = _build_stores(study, untrained, means, fail)
         pending: dict[Future[str | None], tuple[Trial, str]] = {}
 
         def score(trial: Trial) -> None:
@@ -103,7 +116,24 @@ def run_trials(study: Study, means: Means, started: Callable[[Path], None]) -> d
                     else:
                         study.failure_file(trial).unlink(missing_ok=True)
                     bar.update()
+    if left_out := read_findings(study.merged()).left_out:
+        raise NoisydtError(left_out[0])
     return failures
+
+
+def _require_same_source(study: Study, means: Means) -> None:
+    """The shards may have moved, but must be the same for every game that the study has."""
+    if not (study.folder / PLAN_FILE).exists():
+        return
+    old, new = open_study(study.folder), means.source_of(study)
+    if old.request["source"] != study.request["source"]:
+        for game, fingerprint in old.sources.items():
+            run = study.conditions.replay_run
+            if sample.is_named(new) or find_source(new, game, run).fingerprint() != fingerprint:
+                raise NoisydtError(
+                    f"{study.folder} is a study of {old.request['source']}, and results from "
+                    "other shards are never pooled. Give another --out."
+                )
 
 
 def _eval_calls(study: Study, trial: Trial) -> list[dict[str, Any]]:
@@ -120,14 +150,11 @@ def _eval_calls(study: Study, trial: Trial) -> list[dict[str, Any]]:
 def _build_stores(
     study: Study, trials: list[Trial], means: Means, fail: Callable[[Trial, str], None]
 ) -> dict[Trial, str]:
-    """All variants of a selection in one pass. Saves the plan once any data is known to exist."""
+    """All variants of a selection in one pass."""
 
     def selection(trial: Trial) -> tuple[str, int]:
         return trial.game, study.conditions.data_seed(trial.seed)
 
-    source = study.request["source"]
-    if means.source and printable_source(means.source) == source:
-        source = means.source
     stores: dict[Trial, str] = {}
     broken: dict[Trial, str] = {}
     for (game, seed), group in itertools.groupby(sorted(trials, key=selection), selection):
@@ -137,7 +164,7 @@ def _build_stores(
             paths = build_variants(
                 game,
                 variants,
-                source=source,
+                source=means.source_of(study),
                 store=study.request["store"],
                 seed=seed,
                 workers=means.workers,
@@ -149,11 +176,12 @@ def _build_stores(
                 members, explain(error) if isinstance(error, OSError) else str(error)
             )
             continue
-        replace(study, sources={game: open_store(paths[0]).attrs["source"]["fingerprint"]}).save()
+        clean = open_store(paths[0])
+        sources = {game: clean.attrs["source"]["fingerprint"]}
+        replace(study, sources=sources, data="sample" if clean.is_sample else "real").save()
         stores |= {trial: paths[variants.index(trial.variant)] for trial in members}
     if broken and not stores:
         raise NoisydtError(next(iter(broken.values())))
-    study.save()
     for trial, reason in broken.items():
         fail(trial, reason)
     return stores

@@ -45,7 +45,10 @@ def overview(findings: Findings) -> Table:
         "Protocol": ", ".join(f"{game} {findings.protocol(game)}" for game in findings.games)
         + ("" if conditions.target is None else f", target {conditions.target:g}"),
         "A run's score": f"The mean of {conditions.episodes} episode(s) for "
-        + ("the last checkpoint" if conditions.final_only else "each epoch"),
+        + ("the last checkpoint" if conditions.final_only else "each epoch")
+        + (
+            f", cut at {conditions.max_episode_steps} steps" if conditions.max_episode_steps else ""
+        ),
         "Run by": study.user,
         "Folder": str(study.folder),
     }
@@ -191,6 +194,7 @@ def records(findings: Findings) -> list[dict[str, object]]:
                 row[f"mean_under_{noise}"] = (
                     np.mean(cell.under[noise]) if cell.under[noise] else None
                 )
+            row["notes"] = " ".join(findings.warnings)
             row |= {"recipe": study.conditions.recipe, "protocol": findings.protocol(game)}
             row |= {
                 "sample": findings.is_sample,
@@ -199,3 +203,22 @@ def records(findings: Findings) -> list[dict[str, object]]:
             }
             rows.append(row)
     return rows
+
+
+def run_records(findings: Findings) -> list[dict[str, object]]:
+    """One row for each finished run, for statistics of one's own."""
+    columns = (
+        "seed",
+        "mean",
+        "std",
+        "mean_clipped_return",
+        "human_normalized",
+        "protocol",
+        "sample",
+    )
+    return [
+        {"game": game, **vars(variant)} | {name: result[name] for name in columns}
+        for game, cells in findings.games.items()
+        for variant, cell in cells.items()
+        for result in cell.results
+    ]

@@ -14,7 +14,7 @@ from datasets_spec.variants import CLEAN, Variant
 from noisydt.studies.estimates import estimate, expected_steps
 from noisydt.studies.findings import read_findings
 from noisydt.studies.inference import CONFIDENCE, HELPS, Comparison
-from noisydt.studies.plans import Study, Trial, plan_study
+from noisydt.studies.plans import TUNING_TEST, Study, Trial, plan_study
 from noisydt.studies.running import Means, run_trials
 
 Cell = TypeVar("Cell")
@@ -51,9 +51,10 @@ def run_tuning(
 ) -> Path | None:
     """The answer's JSON file. The options are `noisydt tune`'s."""
     means, out = Means.split_from(options), out and Path(out).expanduser()
-    grid = plan_study(out and Path(out, "test"), options)
+    grid = plan_study(out and Path(out, TUNING_TEST), options)
     if not out:
-        grid = replace(grid, folder=grid.folder.with_name(f"tune-{grid.folder.name}") / "test")
+        folder = grid.folder.with_name(f"tune-{grid.trials[0].game}-{grid.folder.name}")
+        grid = replace(grid, folder=folder / TUNING_TEST)
     grid.merged()
     game, seeds = grid.trials[0].game, grid.request["seeds"]
     cells = [trial.variant for trial in grid.trials if trial.seed == 0 and trial.variant != CLEAN]
@@ -63,12 +64,15 @@ def run_tuning(
         raise NoisydtError("Tuning must know how long a run is. Give --steps a number.")
     cost = training_cost(len(cells), seeds)
     say(f"Tuning trains {cost:g} runs' worth: {cost / len(grid.trials):.0%} of the full grid.")
-    like = replace(grid, trials=[Trial(game, cell, 0) for cell in cells])
-    say(estimate(like, like.trials, times=cost / len(cells)))
+    controls = [Trial(game, CLEAN, 1 + n) for n in range(seeds)]
+    alike = [Trial(game, cell, 0) for cell in cells] + 2 * controls
+    say(estimate(grid, alike, times=cost / len(alike)))
     if dry_run:
         return None
 
-    rounds = []
+    replace(grid, trials=controls).save()  # so that --out alone resumes the search
+    started(grid.folder)
+    rounds: list[dict[str, Any]] = []
 
     def score(alive: list[Variant], share: float) -> dict[Variant, float]:
         say(f"Training {len(alive)} candidates to {share:.0%}.")
@@ -89,11 +93,16 @@ def run_tuning(
     findings = read_findings(test.merged())
     comparison = findings.games[game][winner].comparison
     assert comparison
+    last = list(rounds[-1]["scores"].values()) if rounds else []
+    tied = last.count(max(last, default=0)) > 1
+    remarks = (
+        " It tied with another cell in the search." * tied + " (Sample data.)" * findings.is_sample
+    )
     answer = {
         "format_version": FORMAT_VERSION,
         "game": game,
         "sample": findings.is_sample,
-        "answer": _answer(game, winner, comparison) + " (Sample data.)" * findings.is_sample,
+        "answer": _answer(game, winner, comparison) + remarks,
         "helps": comparison.verdict == HELPS,
         "best": vars(winner),
         "verdict": comparison.verdict,
@@ -136,6 +145,8 @@ def _answer(game: str, winner: Variant, found: Comparison) -> str:
     if found.margin is not None:
         low, high = found.difference - found.margin, found.difference + found.margin
         size += f" ({CONFIDENCE:.0%} interval {low:+.4g} to {high:+.4g})"
+    if found.verdict is None:
+        return f"No verdict in {game}: the runs did not vary at all. The best, {name}, gave {size}."
     if found.verdict == HELPS:
         return f"In {game}, {name} helps: {size}."
     return (
