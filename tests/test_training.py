@@ -124,6 +124,14 @@ def test_another_config_never_touches_a_run(store, tmp_path):
         train(store, out=tmp_path, settings=SHORT)
 
 
+def test_a_finished_run_needs_no_state_and_is_not_trained_over(store):
+    run = train(store, settings=SHORT)
+    (run / "state.pt").unlink()
+    with pytest.raises(NoisydtError, match="already at update 12"):
+        train(store, settings=SHORT, max_steps=3)
+    assert train(store, settings=SHORT) == run and not (run / "state.pt").exists()
+
+
 def test_a_damaged_or_hostile_checkpoint_is_refused(store, tmp_path):
     class Trap:
         def __reduce__(self):

@@ -71,14 +71,15 @@ def _train(
     last = min(max_steps or run.total_updates, run.total_updates)
     state = run.load(run.folder / STATE) if (run.folder / STATE).exists() else None
     done = state["update"] if state else 0
-    if done > last:
+    saved = max((newest.updates for newest in run.checkpoints(final_only=True)), default=0)
+    if (reached := max(done, saved)) > last:
         raise NoisydtError(
-            f"{run.folder} is already at update {done:,}, past --max-steps. Give another --out."
+            f"{run.folder} is already at update {reached:,}, past --max-steps. Give another --out."
         )
-    if state and done == last:
-        if not run.checkpoint_file(done).exists() or done % run.epoch_updates:
-            run.save(run.checkpoint_file(done), {"update": done, "model": state["model"]})
-        say(f"This run is already at update {done:,} of {run.total_updates:,}.")
+    if reached == last:
+        if state and saved < last:
+            run.save(run.checkpoint_file(last), {"update": last, "model": state["model"]})
+        say(f"This run is already at update {last:,} of {run.total_updates:,}.")
         return
 
     torch.manual_seed(seed)
