@@ -157,8 +157,9 @@ def across_games(findings: Findings) -> Table:
             rows.append([label(variant), str(runs), f"{middle:.1%}", span])
     return Table(
         _title(findings, "Human-normalised interquartile mean"),
-        f"Over {', '.join(games) or 'no game with reference scores'}, where each has a run. "
-        "The 95% bootstrap interval is too narrow with few runs, and is no test of a difference.",
+        f"Over {', '.join(games) or 'no game with reference scores'}. "
+        "A cell needs a run in each game. The 95% bootstrap interval is too narrow with few runs, "
+        "and is no test of a difference.",
         ["cell", "runs a game", "IQM", "interval"],
         rows,
     )
