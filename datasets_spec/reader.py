@@ -88,6 +88,10 @@ class Store:
             self._arrays[name].flags.writeable = False  # every later read is served from it
         return self._arrays[name]
 
+    @property
+    def episode_lengths(self) -> NDArray[np.int64]:
+        return np.diff(self.array("meta/episode_ends"), prepend=0)
+
     def episodes(self) -> Iterator[Steps]:
         return map(self.episode, range(self.episode_count))
 

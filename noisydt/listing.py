@@ -102,7 +102,7 @@ def information(store: Store) -> dict[str, Any]:
         "noisy_steps": int(store.array("data/noisy").sum()),
         "timed_out_episodes": int((~store.array("meta/terminated")).sum()),
         "clipped_returns": statistics(store.array("meta/returns").astype(float)),
-        "episode_steps": statistics(np.diff(store.array("meta/episode_ends"), prepend=0)),
+        "episode_steps": statistics(store.episode_lengths),
         "selection": store.attrs["selection"],
         "source_format": source["format"],
         "source_checkpoints": source["checkpoints"],

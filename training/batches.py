@@ -50,7 +50,7 @@ class Batches:
         self._store, self._device = store, device
         self._batch_size, self._context = batch_size, context
         self._seed, self._pool_steps = seed, pool_steps
-        self._lengths = np.diff(store.array("meta/episode_ends"), prepend=0)
+        self._lengths = store.episode_lengths
         self._held: list[int] = []
         self._steps: Steps
         self._frames: Tensor

@@ -68,7 +68,7 @@ def _train(
     map_parts: Callable[..., Any],
 ) -> None:
     recipe, seed = run.recipe, run.config["seed"]
-    last = min(max_steps or run.total_updates, run.total_updates)
+    last = recipe.total_updates(store.step_count, max_steps)
     state = run.load(run.folder / STATE) if (run.folder / STATE).exists() else None
     done = state["update"] if state else 0
     saved = max((newest.updates for newest in run.checkpoints(final_only=True)), default=0)

@@ -59,6 +59,11 @@ class Recipe:
     def updates_per_epoch(self, steps: int) -> int:
         return self.epoch_updates or math.ceil(steps / self.batch_size)
 
+    def total_updates(self, steps: int, max_steps: int | None = None) -> int:
+        """Where a run on a dataset of `steps` steps stops."""
+        whole = self.epochs * self.updates_per_epoch(steps)
+        return min(max_steps or whole, whole)
+
     def rate_at(self, update: int, steps: int) -> float:
         """The learning rate of an update, counted from 1, on a dataset of `steps` steps."""
         actions_per_update = self.batch_size * self.context

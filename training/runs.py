@@ -31,7 +31,7 @@ def describe(store: Store, recipe_name: str, recipe: Recipe, seed: int) -> dict[
         "identity": store.identity,
         **{key: value for key, value in store.attrs.items() if key != "format_version"},
         "variant": store.variant.name,
-        "max_timestep": int(np.diff(store.array("meta/episode_ends"), prepend=0).max()) - 1,
+        "max_timestep": int(store.episode_lengths.max()) - 1,
         "mean_return": float(returns.mean(dtype=np.float64)),
         "return_percentiles": np.percentile(returns.astype(float), range(101)).tolist(),
     }
@@ -83,7 +83,7 @@ class Run:
 
     @property
     def total_updates(self) -> int:
-        return self.recipe.epochs * self.epoch_updates
+        return self.recipe.total_updates(self.dataset["steps"])
 
     def new_model(self) -> DecisionTransformer:
         dataset = self.dataset

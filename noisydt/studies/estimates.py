@@ -41,7 +41,7 @@ def estimate(study: Study, trials: list[Trial], times: float = 1) -> str:
     for recipe, count in Counter(conditions.recipe_for(trial.game) for trial in trials).items():
         update_seconds, decision_seconds, weights = _time_steps(recipe)
         per_epoch = recipe.updates_per_epoch(steps)
-        updates = min(conditions.max_steps or math.inf, recipe.epochs * per_epoch)
+        updates = recipe.total_updates(steps, conditions.max_steps)
         epochs = math.ceil(updates / per_epoch)
         episodes = conditions.episodes * (1 if conditions.final_only else epochs)
         decisions = episodes * min(EPISODE_STEPS, conditions.max_episode_steps or EPISODE_STEPS)

@@ -155,7 +155,7 @@ def _mismatch(findings: Findings, trial: Trial, noise: str | None, result: Resul
     run, rules = result["run"], result["protocol_settings"]
     dataset, recipe = run["dataset"], Recipe(**run["settings"])
     per_epoch = recipe.updates_per_epoch(dataset["steps"])
-    updates = min(conditions.max_steps or math.inf, recipe.epochs * per_epoch)
+    updates = recipe.total_updates(dataset["steps"], conditions.max_steps)
     epochs = 1 if conditions.final_only else math.ceil(updates / per_epoch)
     checks = {
         "game": (result["game"], trial.game),

@@ -123,8 +123,7 @@ def _score_round(
     """A round is a study that stops its runs early. All rounds go on from the same run folders."""
     conditions = grid.conditions
     recipe = conditions.recipe_for(trials[0].game)
-    whole = recipe.epochs * recipe.updates_per_epoch(expected_steps(grid))
-    stop = math.ceil(share * min(conditions.max_steps or whole, whole))
+    stop = math.ceil(share * recipe.total_updates(expected_steps(grid), conditions.max_steps))
     conditions = replace(
         conditions,
         max_steps=stop if share < 1 else conditions.max_steps,
