@@ -1,7 +1,7 @@
 import argparse
 import os
 
-from benchmarks import agents, data, inputs, samples
+from benchmarks import agents, data, inputs, recipes, samples
 from benchmarks.measure import report
 from datasets_spec.machine import usable_cores
 from training.hardware import best_device
@@ -17,13 +17,15 @@ sections = {
     "players": samples.players,
     "verdicts": samples.verdicts,
 }
+long_sections = {"fast": recipes.fast, "rival": recipes.rival, "changes": recipes.changes}
+everything = sections | long_sections
 parser = argparse.ArgumentParser(prog="make bench")
 parser.add_argument("--d3rlpy", required=True, help="the Python of d3rlpy's environment")
-parser.add_argument("only", nargs="*", help=", ".join(sections))
+parser.add_argument("only", nargs="*", help=", ".join(everything))
 arguments = parser.parse_args()
-if unknown := set(arguments.only) - set(sections):
-    parser.error(f"no section {min(unknown)}; use {', '.join(sections)}")
+if unknown := set(arguments.only) - set(everything):
+    parser.error(f"no section {min(unknown)}; use {', '.join(everything)}")
 inputs.FOLDER.mkdir(parents=True, exist_ok=True)
 report("machine", f"{usable_cores()} cores, {best_device().type}")
 for name in arguments.only or sections:
-    sections[name]()
+    everything[name]()

@@ -24,7 +24,7 @@ from training.update import Updater
 
 def new_model(store, recipe, device):
     torch.manual_seed(0)
-    return DecisionTransformer(recipe, store.action_count, 27_000, 1).to(device)
+    return DecisionTransformer(recipe, store.action_count, 27_000, [1]).to(device)
 
 
 def batches(store, recipe, device, count):

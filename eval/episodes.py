@@ -20,6 +20,10 @@ class Episode:
     terminated: bool = False
     actions: list[int] = field(default_factory=list)
 
+    def reached(self, protocol: Protocol) -> float:
+        """The return so far, in the unit of the protocol's target."""
+        return self.clipped_return if protocol.clipped else self.score
+
 
 def play(policy: Policy, name: str, protocol: Protocol, fresh: list[Episode]) -> Iterator[int]:
     """Plays the episodes side by side to their ends, yielding how many have just ended."""
@@ -28,10 +32,7 @@ def play(policy: Policy, name: str, protocol: Protocol, fresh: list[Episode]) ->
         episodes, games, randoms = zip(*playing, strict=True)
         logits = policy.logits(
             np.stack([_seen(game, episode, protocol) for episode, game, _ in playing]),
-            [
-                protocol.target - (e.clipped_return if protocol.clipped else e.score)
-                for e in episodes
-            ],
+            [protocol.target - episode.reached(protocol) for episode in episodes],
             [episode.actions[-1] if episode.actions else 0 for episode in episodes],
         )
         # Adding Gumbel noise and taking the largest is sampling from the softmax.

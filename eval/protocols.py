@@ -40,14 +40,21 @@ def protocol_name(game: str, recipe: str, name: str | None, target: float | None
 
 
 def make_protocol(
-    run: Run, name: str | None, target: float | None = None, max_steps: int | None = None
+    run: Run,
+    name: str | None,
+    target: float | None = None,
+    max_steps: int | None = None,
+    temperature: float | None = None,
 ) -> Protocol:
     game = run.dataset["game"]
     name = protocol_name(game, run.config["recipe"], name, target)
+    if temperature is not None and (name == "paper" or not 0 <= temperature <= 100):
+        raise NoisydtError("A temperature is from 0 to 100, and needs --protocol matched.")
     max_steps = min(max_steps or MAX_EPISODE_STEPS, MAX_EPISODE_STEPS)
     if name == "paper":
         target = PAPER_GAMES[game].target if target is None else target
         return Protocol(name, float(target), False, 0.0, 30, max_steps)
     if target is None:
         target = math.ceil(run.dataset["return_percentiles"][MATCHED_PERCENTILE])
-    return Protocol(name, float(target), True, STICKY_ACTIONS, 0, max_steps, run.recipe.temperature)
+    temperature = run.recipe.temperature if temperature is None else float(temperature)
+    return Protocol(name, float(target), True, STICKY_ACTIONS, 0, max_steps, temperature)

@@ -13,7 +13,8 @@ from datasets_spec.games import CHANGED_ROMS, MAX_EPISODE_STEPS, PAPER_GAMES
 from datasets_spec.layout import digest
 from datasets_spec.places import Location, Place, output_file
 from datasets_spec.progress import progress_bar
-from datasets_spec.variants import CLEAN, parse_variants
+from datasets_spec.variants import CLEAN, Choice, parse_variants
+from eval.curves import choose_targets, curve_lines, describe_curve, write_plot
 from eval.episodes import Episode, play
 from eval.policy import Policy
 from eval.protocols import Protocol, make_protocol
@@ -23,6 +24,8 @@ from training.runs import Checkpoint, Run, open_run
 FORMAT_VERSION = 1
 GROUP_EPISODES = 16
 
+Match = tuple[Checkpoint, Protocol]
+
 
 def evaluate(
     run: Location,
@@ -31,11 +34,14 @@ def evaluate(
     episodes: int = 5,
     seed: int | None = None,
     target: float | None = None,
+    temperature: float | None = None,
     noise: str | None = None,
     strength: float | None = None,
     final_only: bool = False,
     max_episode_steps: int | None = None,
     video: Location | None = None,
+    curve: Location | None = None,
+    curve_targets: Choice = None,
     out: Location | None = None,
 ) -> Path:
     """The results' JSON file. The arguments are `noisydt eval`'s."""
@@ -43,23 +49,35 @@ def evaluate(
     screens, *others = parse_variants(noise, 0 if noise in (None, "none", "clean") else 1, strength)
     if others:
         raise NoisydtError("One evaluation takes one noise. Run it once for each.")
-    rules = replace(make_protocol(opened, protocol, target, max_episode_steps), screens=screens)
+    rules = make_protocol(opened, protocol, target, max_episode_steps, temperature)
+    rules = replace(rules, screens=screens)
+    targets = (
+        choose_targets(opened, rules, curve_targets) if curve or curve_targets is not None else []
+    )
     seed = opened.config["seed"] if seed is None else whole_number("seed", seed, 0)
     episodes = whole_number("episodes", episodes, 1)
     checkpoints = opened.checkpoints(final_only)
     if not checkpoints:
         raise NoisydtError(f"{opened.folder} has no checkpoint yet. Let `noisydt train` go on.")
-    unique = digest([asdict(rules), episodes, [c.updates for c in checkpoints]])[:8]
+    unique = digest([asdict(rules), episodes, [c.updates for c in checkpoints], *targets])[:8]
     file = output_file(
         out or opened.folder / f"eval-{rules.name}-seed{seed}-{unique}.json", ".json"
     )
     if file.exists() and b'"protocol_settings"' not in file.read_bytes():
         raise NoisydtError(f"{file} exists, and holds no results to replace. Give another --out.")
     video_file = output_file(video, ".mp4") if video else None
+    plot_file = output_file(curve, ".png") if curve else None
 
-    played = _play_all(opened, checkpoints, rules, episodes, seed)
+    scored = {checkpoint: (checkpoint, rules) for checkpoint in checkpoints}
+    asked = {each: (checkpoints[-1], replace(rules, target=each)) for each in targets}
+    by_match = _play_all(opened, [*scored.values(), *asked.values()], episodes, seed)
+    played = {checkpoint: by_match[match] for checkpoint, match in scored.items()}
     results = _results(opened, rules, seed, played)
+    if targets:
+        results["curve"] = describe_curve(rules, {each: by_match[asked[each]] for each in targets})
     Place.at(file).write(json.dumps(results, indent=2).encode())
+    if plot_file:
+        write_plot(plot_file, results)
     if video_file:
         from eval.video import write_video  # slow to import
 
@@ -71,29 +89,28 @@ def evaluate(
     return file
 
 
-def _play_all(
-    run: Run, checkpoints: list[Checkpoint], protocol: Protocol, count: int, seed: int
-) -> dict[Checkpoint, list[Episode]]:
+def _play_all(run: Run, matches: list[Match], count: int, seed: int) -> dict[Match, list[Episode]]:
+    """A checkpoint meets the same emulator seeds under every protocol."""
     # 31 bits: the emulator's seed is a signed integer, and a negative one means "any".
     played = {
-        each: [Episode(int(digest([seed, each.epoch, n]), 16) % 2**31) for n in range(count)]
-        for each in checkpoints
+        match: [Episode(int(digest([seed, match[0].epoch, n]), 16) % 2**31) for n in range(count)]
+        for match in matches
     }
     groups = [
-        (checkpoint, episodes[start : start + GROUP_EPISODES])
-        for checkpoint, episodes in reversed(played.items())  # the best play longest
+        (match, episodes[start : start + GROUP_EPISODES])
+        for match, episodes in reversed(played.items())  # the best play longest
         for start in range(0, count, GROUP_EPISODES)
     ]
 
-    def play_group(group: tuple[Checkpoint, list[Episode]]) -> None:
-        checkpoint, episodes = group
+    def play_group(group: tuple[Match, list[Episode]]) -> None:
+        (checkpoint, protocol), episodes = group
         model = run.new_model().to(best_device())
         model.load_state_dict(run.load(checkpoint.file)["model"])
         policy = Policy(model, len(episodes), uses_bfloat16(run.recipe.precision, best_device()))
         for ended in play(policy, run.dataset["game"], protocol, episodes):
             bar.update(ended)
 
-    bar = progress_bar("Evaluate", count * len(checkpoints), "episode")
+    bar = progress_bar("Evaluate", count * len(played), "episode")
     # Even one group leaves half the cores to the emulator.
     with bar, side_by_side(max(2, len(groups))) as map_groups:
         list(map_groups(play_group, groups))
@@ -164,6 +181,10 @@ def _notes(run: Run, protocol: Protocol, updates: int, episodes: list[Episode]) 
         notes.append(f"Training is unfinished: {updates:,} of {run.total_updates:,} updates.")
     if (screens := protocol.screens) != CLEAN:
         notes.append(f"The agent saw {screens.noise} noise of strength {screens.strength:g}.")
+    if protocol.clipped and protocol.temperature != run.recipe.temperature:
+        notes.append(
+            f"Actions were sampled at temperature {protocol.temperature:g}, not the run's."
+        )
     if not protocol.clipped:
         notes.append(
             f"The target, {protocol.target:g}, is in game points. The data's returns are clipped "
@@ -199,5 +220,6 @@ def summary(file: Path) -> str:
             f"Mean ± standard deviation of {len(results['episodes'])} episode(s). "
             f"The dataset's mean clipped return is {dataset['mean_return']:.2f}.",
             *results["notes"],
+            *curve_lines(results),
         ]
     )

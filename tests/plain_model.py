@@ -1,9 +1,22 @@
-"""The paper's model written out naively in float32, over the same weights."""
+"""The model written out naively in float32, over the same weights."""
 
+import itertools
 import math
 
+import numpy as np
 import torch
 from torch.nn import functional as F
+
+RETURN_RANGE = -4, 10
+
+
+def plain_return_code(recipe, returns, low, high):
+    """[B] → [B, inputs]: in each bin, a ramp from −1 at its lower edge to 1 at its upper."""
+    if not recipe.return_bins:
+        return returns[:, None] * (2 / max(-low, high) if recipe.scale_returns else 1)
+    edges = np.linspace(low, high, recipe.return_bins + 1)
+    ramps = [np.interp(returns, pair, (-1, 1)) for pair in itertools.pairwise(edges)]
+    return torch.tensor(np.stack(ramps, 1)).float()
 
 
 def plain_logits(weights, recipe, returns, stacks, actions, first_timesteps, drop=lambda x: x):
@@ -15,6 +28,9 @@ def plain_logits(weights, recipe, returns, stacks, actions, first_timesteps, dro
 
     batch, context = actions.shape
     x = (stacks.flatten(0, 1).float() - weights["encoder.mean_frame"]) / 255 * recipe.frame_gain
+    if recipe.motion_gain != 1:
+        still = x.mean(1, keepdim=True)
+        x = still + recipe.motion_gain * (x - still)
     for layer, stride in [("encoder.conv1", 4), ("encoder.conv2", 2), ("encoder.conv3", 1)]:
         x = F.conv2d(x, weights[f"{layer}.weight"], weights[f"{layer}.bias"], stride).relu()
     seen = (
@@ -22,11 +38,12 @@ def plain_logits(weights, recipe, returns, stacks, actions, first_timesteps, dro
     )
     tokens = []
     for step in range(context):
-        tokens.append(linear("return_embedding", returns[:, step, None]).tanh())
+        code = plain_return_code(recipe, returns[:, step], *RETURN_RANGE)
+        tokens.append(linear("return_embedding", code).tanh())
         tokens.append(seen[:, step])
         tokens.append(weights["action_embedding.weight"][actions[:, step]].tanh())
     x = torch.stack(tokens, 1) + weights["place_embedding"][: 3 * context]
-    x = drop(x + weights["timestep_embedding"][first_timesteps, None])
+    x = drop(x + weights["timestep_embedding"][first_timesteps * recipe.embed_timesteps, None])
     future = torch.ones(3 * context, 3 * context).triu(1).bool()
     for block in (f"blocks.{n}" for n in range(recipe.layers)):
         qkv = linear(f"{block}.qkv", norm(f"{block}.attention_norm", x)).chunk(3, -1)

@@ -10,22 +10,33 @@ from torch.nn import functional as F
 from datasets_spec import open_store
 from eval.policy import Policy
 from tests.conftest import TINY
-from tests.plain_model import plain_logits
+from tests.plain_model import RETURN_RANGE, plain_logits
 from training import graphs
 from training.batches import IGNORED, Batches
 from training.dropout import NO_DROPOUT, Dropout
 from training.hardware import best_device
-from training.model import DecisionTransformer
-from training.recipes import Recipe
+from training.model import DecisionTransformer, ReturnEmbedding
+from training.recipes import Recipe, make_recipe
 from training.update import Updater
 
 CPU = torch.device("cpu")
+FAST = {
+    name: getattr(make_recipe("fast", "Pong", {}), name)
+    for name in (
+        "channels",
+        "center_frames",
+        "frame_gain",
+        "motion_gain",
+        "return_bins",
+        "embed_timesteps",
+    )
+}
 
 
 def random_model(recipe, max_timestep=600):
     """With no table left at zero, so that a wrong position shows."""
     torch.manual_seed(0)
-    model = DecisionTransformer(recipe, 4, max_timestep, 10)
+    model = DecisionTransformer(recipe, 4, max_timestep, RETURN_RANGE)
     with torch.no_grad():
         for name, weight in model.named_parameters():
             if "encoder" not in name:
@@ -40,7 +51,7 @@ def first_batch(store, recipe):
 
 
 def test_the_papers_size_initial_weights_and_decay():
-    model = DecisionTransformer(Recipe(), 18, 2720, 1)
+    model = DecisionTransformer(Recipe(), 18, 2720, [1])
     assert round(sum(weight.numel() for weight in model.parameters()), -4) == 2_030_000
     assert not model.place_embedding.any() and not model.timestep_embedding.any()
     assert model.blocks[3].expand.weight.std().item() == pytest.approx(0.02, rel=0.02)
@@ -69,6 +80,8 @@ def test_the_papers_schedule():
     [
         ({"precision": "float32"}, 1e-3),
         ({"precision": "float32", "center_frames": True, "frame_gain": 8}, 1e-3),
+        ({"precision": "float32", "scale_returns": True}, 1e-3),
+        ({"precision": "float32", **FAST}, 1e-3),
         ({"precision": "float32", "context": 13}, 1e-3),
         ({"precision": "bfloat16"}, 0.15),
     ],
@@ -125,8 +138,24 @@ def test_no_prediction_sees_its_own_action_or_anything_later(store, step, rate):
     assert (before[:, step + 1 :] != after[:, step + 1 :]).all()
 
 
-def test_the_evaluator_computes_the_trainers_logits_as_the_window_slides(store):
-    recipe = Recipe(**TINY, center_frames=True, scale_returns=True)
+@pytest.mark.parametrize(
+    ("returns", "low", "high"), [([5, 90], 0, 90), ([-21, -3], -21, 0), ([0, 0], 0, 1)]
+)
+def test_bins_tell_apart_all_returns_in_the_datas_range_and_none_beyond(returns, low, high):
+    embed = ReturnEmbedding(Recipe(return_bins=9), returns)
+    with torch.autocast("cpu", torch.bfloat16):
+        inside = embed(torch.linspace(low, high, 500))
+        outside = embed(torch.tensor([low - 0.5, -1e8, high + 0.5, 1e8]))
+    assert (inside.diff(dim=0).abs().amax(1) > 1e-3).all()
+    torch.testing.assert_close(outside, inside[[0, 0, -1, -1]])
+
+
+@pytest.mark.parametrize(
+    "settings", [{"center_frames": True, "scale_returns": True}, FAST | {"context": 1}]
+)
+def test_the_evaluator_computes_the_trainers_logits_as_the_window_slides(store, settings):
+    recipe = Recipe(**TINY | settings)
+    last = recipe.context - 1
     model = random_model(recipe, max_timestep=9)
     episodes = [episode for episode in open_store(store).episodes() if len(episode) > 100]
     policy = Policy(model, len(episodes))
@@ -140,7 +169,7 @@ def test_the_evaluator_computes_the_trainers_logits_as_the_window_slides(store):
             [int(episode.actions[step - 1]) for episode in episodes],
         )
         for episode, logits in zip(episodes, found, strict=True):
-            window = episode.windows([max(0, step - 4)], 5)
+            window = episode.windows([max(0, step - last)], recipe.context)
             arrays = (
                 window.returns_to_go,
                 window.observations,
@@ -148,7 +177,7 @@ def test_the_evaluator_computes_the_trainers_logits_as_the_window_slides(store):
                 window.timesteps[:, 0],
             )
             returns, stacks, actions, first = map(torch.from_numpy, arrays)
-            expected = model(returns, stacks, actions.long(), first)[0, min(step, 4)]
+            expected = model(returns, stacks, actions.long(), first)[0, min(step, last)]
             np.testing.assert_allclose(logits, expected.detach(), atol=1e-5)
 
 

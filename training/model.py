@@ -1,5 +1,7 @@
 """The Decision Transformer. B is the batch, K the context and D the width."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -33,11 +35,12 @@ class Encoder(nn.Module):
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
-        self.conv1 = nn.Conv2d(STACK, 32, 8, stride=PATCH)
-        self.conv2 = nn.Conv2d(32, 64, 4, stride=2)
-        self.conv3 = nn.Conv2d(64, 64, 3)
-        self.linear = nn.Linear(64 * 7 * 7, recipe.width)
-        self.scale = recipe.frame_gain / 255
+        narrow, wide = recipe.channels, 2 * recipe.channels
+        self.conv1 = nn.Conv2d(STACK, narrow, 8, stride=PATCH)
+        self.conv2 = nn.Conv2d(narrow, wide, 4, stride=2)
+        self.conv3 = nn.Conv2d(wide, wide, 3)
+        self.linear = nn.Linear(wide * 7 * 7, recipe.width)
+        self.scale, self.motion_gain = recipe.frame_gain / 255, recipe.motion_gain
         self.centered = recipe.center_frames
         self.register_buffer("mean_frame", torch.zeros(FRAME_SHAPE, dtype=torch.uint8))
 
@@ -48,10 +51,38 @@ class Encoder(nn.Module):
         x = to_patches(stacks).to(torch.get_autocast_dtype(device) if autocast else torch.float32)
         if self.centered:
             x -= to_patches(self.mean_frame.repeat(1, STACK, 1, 1)).to(x.dtype)
+        weight = self.conv1.weight * self.scale
+        if self.motion_gain != 1:  # on the weights it is the same sums as on the frames, for free
+            weight = weight.mean(1, keepdim=True).lerp(weight, self.motion_gain)
         # The same sums as 8×8 at stride 4, over 64 channels instead of 4: hardware prefers it.
-        x = F.conv2d(x, to_patches(self.conv1.weight * self.scale), self.conv1.bias).relu_()
+        x = F.conv2d(x, to_patches(weight), self.conv1.bias).relu_()
         x = self.conv3(self.conv2(x).relu_()).relu_()
         return self.linear(x.permute(0, 2, 3, 1).flatten(1)).tanh()
+
+
+class ReturnEmbedding(nn.Linear):
+    """[...] → [..., D]. With bins, a return is read as how far it fills each of them."""
+
+    def __init__(self, recipe: Recipe, episode_returns: Sequence[float]) -> None:
+        super().__init__(recipe.return_bins or 1, recipe.width)
+        self.bins = recipe.return_bins
+        # Every episode's return-to-go ends near 0, so the range includes it.
+        self.low, high = min(0, *episode_returns), max(0, *episode_returns)
+        if self.bins:
+            self.scale = self.bins / max(1, high - self.low)
+        else:
+            self.scale = 2 / max(1, high, -self.low) if recipe.scale_returns else 1.0
+
+    def forward(self, returns: Tensor) -> Tensor:
+        x = returns[..., None]
+        if self.bins:  # a return beyond the data's range reads as that end of it
+            filled = (x - self.low) * self.scale - torch.arange(self.bins, device=x.device)
+            x = 2 * filled.clamp(0, 1) - 1
+        else:
+            x = x * self.scale
+        # In float32: bfloat16 cannot tell a return of 257 from 256.
+        with torch.autocast(x.device.type, enabled=False):
+            return super().forward(x).tanh()
 
 
 class Block(nn.Module):
@@ -76,17 +107,17 @@ class Block(nn.Module):
 
 class DecisionTransformer(nn.Module):
     def __init__(
-        self, recipe: Recipe, action_count: int, max_timestep: int, largest_return: float
+        self, recipe: Recipe, action_count: int, max_timestep: int, episode_returns: Sequence[float]
     ) -> None:
         super().__init__()
         width = recipe.width
-        self.context, self.max_timestep = recipe.context, max_timestep
-        self.return_scale = 2 / max(1, largest_return) if recipe.scale_returns else 1.0
+        self.context = recipe.context
+        self.max_timestep = max_timestep if recipe.embed_timesteps else 0
         self.encoder = Encoder(recipe)
-        self.return_embedding = nn.Linear(1, width)
+        self.return_embedding = ReturnEmbedding(recipe, episode_returns)
         self.action_embedding = nn.Embedding(action_count, width)
         self.place_embedding = nn.Parameter(torch.zeros(3 * recipe.context, width))
-        self.timestep_embedding = nn.Parameter(torch.zeros(max_timestep + 1, width))
+        self.timestep_embedding = nn.Parameter(torch.zeros(self.max_timestep + 1, width))
         self.blocks = nn.ModuleList(Block(recipe) for _ in range(recipe.layers))
         self.norm = nn.LayerNorm(width)
         self.head = nn.Linear(width, action_count, bias=False)
@@ -118,9 +149,7 @@ class DecisionTransformer(nn.Module):
         read: slice = OBSERVATION_TOKENS,
     ) -> Tensor:
         """As `forward`, from encoded observations [B, K, D]. The last action is never read."""
-        # In float32: bfloat16 cannot tell a return of 257 from 256.
-        with torch.autocast(actions.device.type, enabled=False):
-            returns = self.return_embedding(returns_to_go[..., None] * self.return_scale).tanh()
+        returns = self.return_embedding(returns_to_go)
         steps = returns, observations.float(), self.action_embedding(actions).tanh()
         tokens = torch.stack(steps, dim=2).flatten(1, 2)[:, :-1]
         start = F.embedding(first_timesteps.clamp(max=self.max_timestep), self.timestep_embedding)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from datasets_spec.errors import NoisydtError
@@ -24,8 +24,9 @@ _POSITIVE: Rule = ("above 0", lambda value: 0 < value < math.inf)
 _SWITCH: Rule = ("true or false", lambda value: True)
 
 
-def _setting(default: Any, rule: Rule) -> Any:
-    return field(default=default, metadata={"rule": rule})
+def _setting(default: Any, rule: Rule, added: bool = False) -> Any:
+    """`added` marks a setting that the first release's runs lack."""
+    return field(default=default, metadata={"rule": rule, "added": added})
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,14 @@ class Recipe:
     layers: int = _setting(6, _between(1, 64))
     heads: int = _setting(8, _between(1, 64))
     width: int = _setting(128, _between(1, 4096))
+    channels: int = _setting(32, _between(1, 1024), added=True)
     dropout: float = _setting(0.1, _FRACTION)
     center_frames: bool = _setting(False, _SWITCH)
     frame_gain: float = _setting(1.0, _POSITIVE)
+    motion_gain: float = _setting(1.0, _POSITIVE, added=True)
     scale_returns: bool = _setting(False, _SWITCH)
+    return_bins: int = _setting(0, _between(0, 1000), added=True)
+    embed_timesteps: bool = _setting(True, _SWITCH, added=True)
 
     batch_size: int = _setting(128, _between(1, 65_536))
     epochs: int = _setting(5, _between(1, 10_000))
@@ -55,6 +60,11 @@ class Recipe:
     temperature: float = _setting(1.0, _between(0, 100))  # of the matched protocol's sampling
     precision: str = _setting("auto", _one_of("auto", "bfloat16", "float32"))
     cuda_graph: bool = _setting(True, _SWITCH)
+
+    def naming_settings(self) -> dict[str, Any]:
+        """What default folders are named for: a new setting must not move an unfinished run."""
+        unused = {s.name: s.default for s in fields(self) if s.metadata["added"]}
+        return dict(item for item in asdict(self).items() if item not in unused.items())
 
     def updates_per_epoch(self, steps: int) -> int:
         return self.epoch_updates or math.ceil(steps / self.batch_size)
@@ -81,15 +91,19 @@ def _paper(game: str) -> Recipe:
 
 def _fast(game: str) -> Recipe:
     return Recipe(
-        context=2,
-        layers=2,
+        context=1,
+        layers=1,
+        heads=4,
+        width=64,
+        channels=16,
         dropout=0.0,
         center_frames=True,
-        frame_gain=8.0,
-        scale_returns=True,
-        batch_size=64,
+        frame_gain=4.0,
+        motion_gain=8.0,
+        return_bins=9,
+        embed_timesteps=False,
         epochs=3,
-        epoch_updates=1200,
+        epoch_updates=1700,
         learning_rate=2e-3,
         cosine_span=1.0,
         final_rate=0.0,

@@ -4,6 +4,7 @@ import io
 import json
 import math
 import zipfile
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -44,16 +45,18 @@ def describe(store: Store, recipe_name: str, recipe: Recipe, seed: int) -> dict[
     }
 
 
-def _deciding(config: dict[str, Any]) -> dict[str, Any]:
+def _deciding(
+    config: dict[str, Any], settings: Callable[[Recipe], dict[str, Any]] = asdict
+) -> dict[str, Any]:
     """What makes two runs the same run. Where the store lies does not."""
     own = {"dataset": config["dataset"]["identity"], "recipe": config["recipe"]}
-    return own | {"seed": config["seed"]} | asdict(Recipe(**config["settings"]))
+    return own | {"seed": config["seed"]} | settings(Recipe(**config["settings"]))
 
 
 def default_folder(config: dict[str, Any]) -> Path:
     dataset = config["dataset"]
     name = f"{'sample-' * dataset['sample']}{dataset['variant']}-{config['recipe']}"
-    unique = digest(_deciding(config))[:8]
+    unique = digest(_deciding(config, Recipe.naming_settings))[:8]
     return Path("runs", dataset["game"], f"{name}-seed{config['seed']}-{unique}")
 
 
@@ -87,9 +90,11 @@ class Run:
 
     def new_model(self) -> DecisionTransformer:
         dataset = self.dataset
-        largest_return = max(map(abs, dataset["return_percentiles"]))
         return DecisionTransformer(
-            self.recipe, dataset["action_count"], dataset["max_timestep"], largest_return
+            self.recipe,
+            dataset["action_count"],
+            dataset["max_timestep"],
+            dataset["return_percentiles"],
         )
 
     def checkpoint_file(self, update: int) -> Path:

@@ -74,6 +74,11 @@ def train(dataset: str | None, settings: tuple[str, ...], **options: Any) -> Non
     type=float,
     help="That noise's own parameter [the paper's].",
 )
+@option("--temperature", type=float, help="Of the sampled actions, under matched [the run's].")
+@option("--curve", help="Plot the return reached against the target asked for, in this .png file.")
+@option(
+    "--curve-targets", help="The curve's targets: a comma list [the data's quartiles and ends]."
+)
 @option("--video", help="Write the last checkpoint's median episode to this .mp4 file.")
 @option("--out", help="The results' .json file [one in the run's folder].")
 def evaluate(run: str | None, **options: Any) -> None:

@@ -73,7 +73,7 @@ def _bytes_per_step(study: Study, trials: list[Trial]) -> float:
 def _time_steps(recipe: Recipe) -> tuple[float, float, int]:
     """The seconds of an update and of a decision, and the number of weights."""
     device = hardware.best_device()
-    model = DecisionTransformer(recipe, 18, EPISODE_STEPS, 1).to(device)
+    model = DecisionTransformer(recipe, 18, EPISODE_STEPS, [1]).to(device)
     zeros = torch.zeros(recipe.batch_size, recipe.context, 4, dtype=torch.long, device=device)
     frames, steps = torch.zeros(1, *FRAME_SHAPE, dtype=torch.uint8, device=device), zeros[..., 0]
     batch = Batch(frames, zeros, steps.float(), steps, steps[:, 0], steps)

@@ -113,15 +113,12 @@ class Study:
         if not old.sources:  # no data was ever built, so a mistake can still be put right
             return self
         pairs = [(asdict(old.conditions), asdict(self.conditions))]
+        # As the study recorded them: a recipe's name may have come to mean other settings since.
         pairs += [
-            (asdict(old.conditions.recipe_for(game)), new) for game, new in self.recipes.items()
-        ]
-        pairs += [
-            (asdict(old.conditions.recipe_for(game)), asdict(self.conditions.recipe_for(game)))
-            for game in old.recipes
+            (asdict(Recipe(**settings)), asdict(self.conditions.recipe_for(game)))
+            for game, settings in old.recipes.items()
         ]
         pairs.append(({"data": old.data or self.data}, {"data": self.data or old.data}))
-        pairs += [(old.recipes.get(game, new), new) for game, new in self.recipes.items()]
         pairs += [
             ({f"{game} source": old.sources.get(game, new)}, {f"{game} source": new})
             for game, new in self.sources.items()
@@ -209,7 +206,7 @@ def plan_study(out: Location | None, given: dict[str, Any]) -> Study:
         conditions = replace(conditions, protocol=None)  # naming the default changes nothing
     if not out:
         # Not named for the games, so that one added later joins the same study.
-        settings = [asdict(conditions.recipe_for(game)) for game in PAPER_GAMES]
+        settings = [conditions.recipe_for(game).naming_settings() for game in PAPER_GAMES]
         unique = digest([asdict(conditions) | {"settings": settings}, request["source"]])[:8]
         label = "sample-" * (request["source"] == sample.NAME)
         out = Path("studies", f"{label}{conditions.recipe}-{unique}")

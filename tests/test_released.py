@@ -1,0 +1,85 @@
+"""What earlier releases wrote still opens. The expected figures are what their own code gave.
+
+`released/0.1.0.tar.gz` is from commit e5dbb09: a store of two drawn episodes, and a study of one
+very narrow `fast` run, less its `state.pt`.
+"""
+
+import json
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from datasets_spec import NoisydtError, open_store
+from eval.scores import evaluate, summary
+from noisydt.studies.findings import read_findings
+from noisydt.studies.plans import open_study, plan_study
+from noisydt.studies.report import write_report
+from tests.stores import REPOSITORY
+from training.loop import train
+from training.recipes import Recipe
+from training.runs import default_folder, describe, open_run
+
+RUN, RESULT = "study/runs/Breakout/clean/seed0", Path("study/results/Breakout/clean/seed0.json")
+NARROW = {"width": 4, "heads": 2, "epochs": 1, "epoch_updates": 20, "warmup_actions": 0}
+
+
+@pytest.fixture(autouse=True)
+def _unpacked(tmp_path):
+    with tarfile.open(REPOSITORY / "tests/released/0.1.0.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+
+
+def test_a_store_reads_whole():
+    steps = open_store("clean.zarr").load()
+    assert steps.timesteps.tolist() == [0, 1, 2, 3, 0, 1, 2, 3, 4, 5, 6]
+    assert steps.returns_to_go.tolist() == [2, 2, 1, 1, 3, 3, 2, 2, 1, 1, 0]
+    for frame, step in zip(steps.frames, steps.timesteps, strict=True):
+        assert (frame[8 * step : 8 * step + 8, 20:40] == 200).all() and frame.sum() == 32_000
+
+
+def test_a_checkpoint_gives_the_same_logits_and_plays():
+    run, window = open_run(RUN), open_store("clean.zarr").load().windows([1], 2)
+    model = run.new_model()
+    model.load_state_dict(run.load(run.folder / "epoch-1.pt")["model"])
+    arrays = window.returns_to_go, window.observations, window.actions, window.timesteps[:, 0]
+    returns, stacks, actions, first = map(torch.from_numpy, arrays)
+    np.testing.assert_allclose(
+        model(returns, stacks, actions.long(), first)[0].detach(),
+        [[-0.000812, 0.105716, 0.011362, -0.08652], [-0.040006, 0.005188, 0.104362, -0.039042]],
+        atol=1e-5,
+    )
+    again = json.loads(evaluate(RUN, episodes=2, max_episode_steps=50).read_text())
+    before = json.loads(RESULT.read_text())
+    assert again["protocol_settings"] == before["protocol_settings"]
+    assert [e["seed"] for e in again["episodes"]] == [e["seed"] for e in before["episodes"]]
+
+
+def test_results_and_a_study_are_reported():
+    assert "fast recipe, matched protocol, target 3" in summary(RESULT)
+    findings = read_findings(open_study("study"))
+    assert len(findings.results) == 1 and not findings.left_out
+    assert "Breakout" in write_report("study").read_text()
+
+
+def test_the_old_fast_is_never_mixed_with_the_new_and_goes_on_as_the_changelog_says():
+    with pytest.raises(NoisydtError, match="never pooled"):
+        plan_study("study", {"seeds": 2}).merged()
+    with pytest.raises(NoisydtError, match="different config"):
+        train("clean.zarr", "fast", out=RUN, settings=NARROW)
+    words = (REPOSITORY / "CHANGELOG.md").read_text().split("SET='")[1].split("'")[0].split()
+    settings = dict(word.split("=") for word in words) | NARROW
+    assert len(plan_study("study", {"seeds": 2, "settings": settings}).merged().trials) == 2
+    assert train("clean.zarr", "fast", out=RUN, settings=settings) == Path(RUN).absolute()
+    with pytest.raises(NoisydtError, match="channels 32, not 16"):
+        plan_study("study", {"settings": settings | {"channels": 16}}).merged()
+
+
+def test_paper_runs_and_studies_keep_their_default_folders():
+    config = describe(open_store("clean.zarr"), "paper", Recipe(), 0)
+    assert default_folder(config).name == "clean-paper-seed0-7e20b233"
+    assert plan_study(None, {"source": "sample"}).folder.name == "sample-paper-03a3b393"
+    other = describe(open_store("clean.zarr"), "paper", Recipe(channels=8), 0)
+    assert default_folder(other) != default_folder(config)
