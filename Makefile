@@ -56,6 +56,7 @@ help:
 	@echo 'make dataset GAME=Seaquest NOISE=speckle RATIO=0.6   shards to a store'
 	@echo 'make train RECIPE=fast                               a store to checkpoints'
 	@echo 'make eval                                            checkpoints to a score'
+	@echo 'make eval CURVE=curve.png                            and whether it obeys its target'
 	@echo 'make study, tune, report                             see docs/studies.md'
 	@echo 'make setup, test, lint, conformance                  see docs/development.md'
 
