@@ -1,6 +1,7 @@
 """Whether an agent obeys: the return it reaches against the target it is asked for."""
 
 import io
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from datasets_spec.errors import NoisydtError
 from datasets_spec.places import Place
 from datasets_spec.variants import Choice, words
 from eval.episodes import Episode
-from eval.protocols import Protocol
+from eval.protocols import Protocol, range_notes
 from training.runs import Run
 
 QUARTILES = slice(0, 101, 25)
@@ -32,13 +33,15 @@ def choose_targets(run: Run, protocol: Protocol, typed: Choice) -> list[float]:
             )
         return targets
     try:
-        targets = sorted({float(word.replace("−", "-")) for word in words(typed, ["all"])})
+        targets = [float(word.replace("−", "-")) for word in words(typed, ["all"])]
     except ValueError:
         targets = []
-    if not (MIN_TARGETS <= len(targets) <= MAX_TARGETS and all(abs(t) < 1e9 for t in targets)):
+    # Sorting them instead would turn 1,000,5,000 into 0, 1 and 5.
+    rising = all(a < b for a, b in itertools.pairwise([-1e9, *targets, 1e9]))
+    if not (rising and MIN_TARGETS <= len(targets) <= MAX_TARGETS):
         raise NoisydtError(
-            f"--curve-targets takes {MIN_TARGETS} to {MAX_TARGETS} different returns below a "
-            "billion, with commas between them, such as 0,20,40."
+            f"--curve-targets takes {MIN_TARGETS} to {MAX_TARGETS} rising returns below a billion, "
+            "with commas only between them, such as 0,500,1000."
         )
     return targets
 
@@ -50,7 +53,9 @@ def rank_correlation(targets: list[float], reached: list[float]) -> float | None
     return round(float(spearmanr(targets, reached).statistic), 12) if np.ptp(reached) else None
 
 
-def describe_curve(protocol: Protocol, played: dict[float, list[Episode]]) -> dict[str, Any]:
+def describe_curve(
+    run: Run, protocol: Protocol, played: dict[float, list[Episode]]
+) -> dict[str, Any]:
     points: list[dict[str, Any]] = []
     for target, episodes in played.items():
         returns = [episode.reached(protocol) for episode in episodes]
@@ -61,6 +66,7 @@ def describe_curve(protocol: Protocol, played: dict[float, list[Episode]]) -> di
         "unit": "clipped return" if protocol.clipped else "game points",
         "rank_correlation": rank_correlation(list(played), [point["mean"] for point in points]),
         "points": points,
+        "notes": range_notes(run, protocol, list(played)),
     }
 
 
@@ -83,6 +89,7 @@ def curve_lines(results: dict[str, Any]) -> list[str]:
         f"{'target':>10}  {curve['unit']} reached by the last checkpoint",
         *(f"{p['target']:>10g} {p['mean']:>10.2f} ± {p['std']:.2f}" for p in curve["points"]),
         _verdict(curve),
+        *curve["notes"],
     ]
 
 
@@ -104,7 +111,8 @@ def write_plot(file: Path, results: dict[str, Any]) -> None:
     title = f"{results['game']}, {dataset['variant']}, {results['run']['recipe']} recipe"
     figure.suptitle(f"{title}, {results['protocol']} protocol", parse_math=False)
     # The picture travels without its results, so it carries their notes.
-    notes = [note for note in results["notes"] if not note[0].isdigit()]
+    notes = [note for note in results["notes"] if "target" not in note and "limit" not in note]
+    notes += curve["notes"]
     axes.set_title("\n".join([_verdict(curve), *notes]), fontsize=8, wrap=True, parse_math=False)
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=150)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datasets_spec.errors import NoisydtError
 from datasets_spec.games import MAX_EPISODE_STEPS, PAPER_GAMES, STICKY_ACTIONS
 from datasets_spec.variants import CLEAN, Variant
+from training.model import return_range
 from training.runs import Run
 
 PROTOCOLS = ("paper", "matched")
@@ -48,8 +49,10 @@ def make_protocol(
 ) -> Protocol:
     game = run.dataset["game"]
     name = protocol_name(game, run.config["recipe"], name, target)
-    if temperature is not None and (name == "paper" or not 0 <= temperature <= 100):
-        raise NoisydtError("A temperature is from 0 to 100, and needs --protocol matched.")
+    if temperature is not None and name == "paper":
+        raise NoisydtError("The paper protocol samples at temperature 1. Use --protocol matched.")
+    if temperature is not None and not 0 <= temperature <= 100:
+        raise NoisydtError(f"The temperature must be from 0 to 100, not {temperature:g}.")
     max_steps = min(max_steps or MAX_EPISODE_STEPS, MAX_EPISODE_STEPS)
     if name == "paper":
         target = PAPER_GAMES[game].target if target is None else target
@@ -58,3 +61,16 @@ def make_protocol(
         target = math.ceil(run.dataset["return_percentiles"][MATCHED_PERCENTILE])
     temperature = run.recipe.temperature if temperature is None else float(temperature)
     return Protocol(name, float(target), True, STICKY_ACTIONS, 0, max_steps, temperature)
+
+
+def range_notes(run: Run, protocol: Protocol, targets: list[float]) -> list[str]:
+    """For targets that the model has never seen. In game points, that matters only with bins."""
+    low, high = return_range(run.dataset["return_percentiles"])
+    binned = bool(run.recipe.return_bins)
+    if all(low <= target <= high for target in targets) or not (protocol.clipped or binned):
+        return []
+    return [
+        f"A target is outside the data's returns, {low:g} to {high:g}"
+        + ", and the model reads it as the nearer of those" * binned
+        + "."
+    ]

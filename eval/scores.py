@@ -12,12 +12,12 @@ from datasets_spec.errors import NoisydtError, whole_number
 from datasets_spec.games import CHANGED_ROMS, MAX_EPISODE_STEPS, PAPER_GAMES
 from datasets_spec.layout import digest
 from datasets_spec.places import Location, Place, output_file
-from datasets_spec.progress import progress_bar
+from datasets_spec.progress import progress_bar, say
 from datasets_spec.variants import CLEAN, Choice, parse_variants
 from eval.curves import choose_targets, curve_lines, describe_curve, write_plot
 from eval.episodes import Episode, play
 from eval.policy import Policy
-from eval.protocols import Protocol, make_protocol
+from eval.protocols import Protocol, make_protocol, range_notes
 from training.hardware import best_device, side_by_side, uses_bfloat16
 from training.runs import Checkpoint, Run, open_run
 
@@ -74,10 +74,13 @@ def evaluate(
     played = {checkpoint: by_match[match] for checkpoint, match in scored.items()}
     results = _results(opened, rules, seed, played)
     if targets:
-        results["curve"] = describe_curve(rules, {each: by_match[asked[each]] for each in targets})
+        results["curve"] = describe_curve(
+            opened, rules, {each: by_match[asked[each]] for each in targets}
+        )
     Place.at(file).write(json.dumps(results, indent=2).encode())
     if plot_file:
         write_plot(plot_file, results)
+        say(f"The curve: {plot_file}")
     if video_file:
         from eval.video import write_video  # slow to import
 
@@ -190,11 +193,15 @@ def _notes(run: Run, protocol: Protocol, updates: int, episodes: list[Episode]) 
             f"The target, {protocol.target:g}, is in game points. The data's returns are clipped "
             f"rewards, and its best is {dataset['return_percentiles'][-1]:g}."
         )
+    notes += range_notes(run, protocol, [protocol.target])
     if cut := sum(not episode.terminated for episode in episodes):
         shortened = f", lowered from {MAX_EPISODE_STEPS:,}" * (
             protocol.max_steps < MAX_EPISODE_STEPS
         )
-        notes.append(f"{cut} episode(s) hit the limit of {protocol.max_steps:,} steps{shortened}.")
+        notes.append(
+            f"{cut} episode(s) hit the limit of {protocol.max_steps:,} steps{shortened}. "
+            "Their scores are not those of whole games."
+        )
     return notes
 
 

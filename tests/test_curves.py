@@ -40,9 +40,8 @@ def test_rank_correlation_is_pearsons_of_the_mean_ranks(reached):
 
 @pytest.mark.parametrize(("protocol", "unit"), [("matched", "clipped_return"), ("paper", "score")])
 def test_each_point_is_what_that_target_alone_gives(run, protocol, unit):
-    # With no randomness in its choices, even a model this raw answers to its target.
     options = {"protocol": protocol} | ({"temperature": 0.01} if protocol == "matched" else {})
-    found = results(run, curve_targets="40, -40,2.5,40", **options)
+    found = results(run, curve_targets="−40, 2.5,40,", **options)
     assert [point["target"] for point in found["curve"]["points"]] == [-40, 2.5, 40]
     for point in found.pop("curve")["points"]:
         alone = results(run, target=point["target"], final_only=True, **options)["episodes"]
@@ -79,13 +78,16 @@ def test_the_command_plots_across_the_datas_range(run, store, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        *(({"curve_targets": bad}, "3 to 100") for bad in ("", "1,2", "1,1,1", "1,2,x", "1,2,nan")),
+        *(
+            ({"curve_targets": bad}, "3 to 100")
+            for bad in ("", "1,2", "1,000,5,000,14,000", "1,2,x", "1,2,nan")
+        ),
         ({"curve_targets": range(101)}, "3 to 100"),
         ({"curve": "curve.png", "protocol": "paper"}, "Use --protocol matched"),
         ({"curve": "curve.txt"}, r"local \.png"),
         ({"temperature": -1}, "from 0 to 100"),
         ({"temperature": float("nan")}, "from 0 to 100"),
-        ({"temperature": 1, "protocol": "paper"}, "needs --protocol matched"),
+        ({"temperature": 1, "protocol": "paper"}, "Use --protocol matched"),
     ],
 )
 def test_bad_requests_are_refused_before_any_play(run, monkeypatch, options, message):
@@ -100,6 +102,14 @@ def test_data_with_one_return_has_no_curve_of_its_own(run):
     flat = replace(opened, config=opened.config | {"dataset": dataset})
     with pytest.raises(NoisydtError, match="vary too little"):
         choose_targets(flat, make_protocol(flat, None), None)
+
+
+def test_targets_that_the_data_never_shows_are_noted(run, store):
+    best = float(arrays(store)["meta/returns"].max())
+    for target, noted in [(best, False), (best + 1, True)]:
+        found = results(run, target=target, curve_targets=[0, 1, target], max_episode_steps=2)
+        for notes in (found["notes"], found["curve"]["notes"]):
+            assert (f"to {best:g}, and the model reads it as" in " ".join(notes)) == noted
 
 
 def test_a_temperature_is_used_and_noted(run):

@@ -110,3 +110,9 @@ def test_recipes_take_the_games_context_and_any_override():
 def test_bad_settings_are_named(override):
     with pytest.raises(NoisydtError, match=next(iter(override))):
         make_recipe("paper", "Pong", override)
+
+
+def test_a_setting_that_would_do_nothing_is_refused():
+    with pytest.raises(NoisydtError, match="return_bins=0"):
+        make_recipe("fast", "Pong", {"scale_returns": True})
+    assert make_recipe("fast", "Pong", {"scale_returns": True, "return_bins": 0}).scale_returns

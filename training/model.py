@@ -60,14 +60,18 @@ class Encoder(nn.Module):
         return self.linear(x.permute(0, 2, 3, 1).flatten(1)).tanh()
 
 
+def return_range(episode_returns: Sequence[float]) -> tuple[float, float]:
+    """It includes 0, near which every episode's return-to-go ends."""
+    return min(0, *episode_returns), max(0, *episode_returns)
+
+
 class ReturnEmbedding(nn.Linear):
     """[...] → [..., D]. With bins, a return is read as how far it fills each of them."""
 
     def __init__(self, recipe: Recipe, episode_returns: Sequence[float]) -> None:
         super().__init__(recipe.return_bins or 1, recipe.width)
         self.bins = recipe.return_bins
-        # Every episode's return-to-go ends near 0, so the range includes it.
-        self.low, high = min(0, *episode_returns), max(0, *episode_returns)
+        self.low, high = return_range(episode_returns)
         if self.bins:
             self.scale = self.bins / max(1, high - self.low)
         else:

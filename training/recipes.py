@@ -120,6 +120,8 @@ def make_recipe(name: str, game: str, overrides: Mapping[str, object]) -> Recipe
     recipe = replace(RECIPES[name](game), **dict(map(_parse, overrides.items())))
     if recipe.width % recipe.heads:
         raise NoisydtError(f"width ({recipe.width}) must be a multiple of heads ({recipe.heads}).")
+    if recipe.scale_returns and recipe.return_bins:
+        raise NoisydtError("scale_returns does nothing to binned returns. Set return_bins=0 too.")
     return recipe
 
 

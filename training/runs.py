@@ -159,7 +159,7 @@ def start_run(folder: Path, config: dict[str, Any]) -> Run:
         f"{key} {there[key]}, not {asked[key]}" for key in asked if there[key] != asked[key]
     ]:
         raise NoisydtError(
-            f"{folder} holds a run with a different config ({'; '.join(changes[:4])}). "
+            f"{folder} holds a run with a different config ({'; '.join(changes)}). "
             "Give another --out, or the same settings to resume it."
         )
     return run
