@@ -101,10 +101,7 @@ def scale() -> None:
         f"{large.seconds:.0f} s, {large.seconds / one.seconds:.1f}× 500k, {large.gigabytes:.2f} GB",
     )
     # Long enough to use up the first pool and load the second.
-    small, pooled = (
-        train(done.path, 5000, "--recipe=fast", "--set=batch_size=128,context=1,epochs=5")
-        for done in (one, large)
-    )
+    small, pooled = (train(done.path, 5000, "--recipe=fast") for done in (one, large))
     report(
         "training on it",
         f"{small.seconds / pooled.seconds:.0%} of the speed, {pooled.gigabytes:.2f} GB",

@@ -60,4 +60,4 @@ def metrics(run: str) -> list[dict]:
 
 
 def report(what: str, figure: str) -> None:
-    print(f"{what:<44}{figure}", flush=True)
+    print(f"{what:<43} {figure}", flush=True)
