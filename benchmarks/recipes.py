@@ -155,7 +155,8 @@ def changes() -> None:
 
     base = {game: fast_runs(game)[0] for game in PAPER_GAMES}
     report("games", ", ".join(base))
-    row("fast", base)
+    for place, seed in enumerate(SEEDS):
+        row(f"fast, seed {seed}", {game: fast_runs(game)[place] for game in base})
     row("without the lower temperature", base, temperature=1)
     updates = make_recipe("fast", "Breakout", {}).total_updates(0)
     budget = updates * update_seconds("Breakout", "fast", {})
