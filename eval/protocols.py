@@ -71,6 +71,6 @@ def range_notes(run: Run, protocol: Protocol, targets: list[float]) -> list[str]
         return []
     return [
         f"A target is outside the data's returns, {low:g} to {high:g}"
-        + ", and the model reads it as the nearer of those" * binned
+        + ", and the model's input is held within them" * binned
         + "."
     ]

@@ -109,7 +109,7 @@ def test_targets_that_the_data_never_shows_are_noted(run, store):
     for target, noted in [(best, False), (best + 1, True)]:
         found = results(run, target=target, curve_targets=[0, 1, target], max_episode_steps=2)
         for notes in (found["notes"], found["curve"]["notes"]):
-            assert (f"to {best:g}, and the model reads it as" in " ".join(notes)) == noted
+            assert (f"to {best:g}, and the model's input is held" in " ".join(notes)) == noted
 
 
 def test_a_temperature_is_used_and_noted(run):
