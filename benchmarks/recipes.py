@@ -13,7 +13,7 @@ from benchmarks.measure import metrics, report
 from datasets_spec import open_store
 from datasets_spec.games import PAPER_GAMES
 from datasets_spec.layout import digest
-from eval.curves import rank_correlation
+from eval.curves import QUARTILES, rank_correlation
 from eval.scores import evaluate
 from pipeline.build import build_dataset
 from training.loop import train
@@ -37,19 +37,20 @@ UNDONE = vars(Recipe(batch_size=4))
 
 @cache
 def store(game: str) -> str:
-    return build_dataset(game, source="sample", store=FOLDER / "recorded", head=1, seed=DATA_SEED)[
-        0
-    ]
+    (path,) = build_dataset(
+        game, source="sample", store=FOLDER / "recorded", head=1, seed=DATA_SEED
+    )
+    return path
 
 
 def data_returns(game: str) -> np.ndarray:
     return open_store(store(game)).array("meta/returns").astype(float)
 
 
-def trained(game: str, recipe: str, settings: dict, seed: int, max_steps: int | None = None):
-    name = digest([vars(make_recipe(recipe, game, settings)), seed, max_steps])[:8]
+def trained(game: str, recipe: str, settings: dict, seed: int):
+    name = digest([vars(make_recipe(recipe, game, settings)), seed])[:8]
     out = FOLDER / "recipes" / game / name
-    return train(store(game), recipe, out=out, settings=settings, seed=seed, max_steps=max_steps)
+    return train(store(game), recipe, out=out, settings=settings, seed=seed)
 
 
 def seconds(run) -> float:
@@ -85,7 +86,7 @@ def clipped(run, **options) -> float:
 def spacings(game: str) -> dict[str, list[float]]:
     returns = data_returns(game)
     return {
-        "quartiles": np.percentile(returns, range(0, 101, 25)).tolist(),
+        "quartiles": np.percentile(returns, range(101)[QUARTILES]).tolist(),
         "even": np.linspace(returns.min(), returns.max(), 5).tolist(),
     }
 
@@ -134,11 +135,12 @@ def rival() -> None:
         runs = [trained(game, "paper", best, seed) for seed in SEEDS]
         report(f"{game}, paper, batches of {listed(RIVAL_BATCH_SIZES, 0)}", listed(first))
         report(f"{game}, paper, seconds", f"{listed(map(seconds, runs), 0)} of {budget:.0f}")
-        report(f"{game}, random play", f"{random_return(game):.1f}")
-        ours = np.mean([clipped(run) for run in fast_runs(game)]) - random_return(game)
+        random = random_return(game)
+        report(f"{game}, random play", f"{random:.1f}")
+        ours = np.mean([clipped(run) for run in fast_runs(game)]) - random
         for options in ({}, {"temperature": make_recipe("fast", game, {}).temperature}):
             theirs = [clipped(run, **options) for run in runs]
-            gain = np.mean(theirs) - random_return(game)
+            gain = np.mean(theirs) - random
             report(
                 f"{game}, paper, {best['epoch_updates']} × {best['batch_size']} {options or ''}",
                 f"{with_mean(theirs)}: gains {gain:.1f}, against fast's {ours:.1f}",
