@@ -1,7 +1,7 @@
 import argparse
 import os
 
-from benchmarks import agents, data, inputs, recipes, samples
+from benchmarks import agents, data, inputs, recipes, samples, verdicts
 from benchmarks.measure import report
 from datasets_spec.machine import usable_cores
 from training.hardware import best_device
@@ -15,7 +15,7 @@ sections = {
     "precision": agents.precision,
     "scale": agents.scale,
     "players": samples.players,
-    "verdicts": samples.verdicts,
+    "verdicts": verdicts.rates,
 }
 long_sections = {"fast": recipes.fast, "rival": recipes.rival, "changes": recipes.changes}
 everything = sections | long_sections

@@ -1,109 +1,54 @@
-"""The statistics, against SciPy's and in simulation with the paper's own spreads."""
+"""The statistics, against SciPy's and in simulation."""
 
-import csv
-from collections import defaultdict
+from collections import Counter
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from noisydt.studies.inference import compare, interquartile_mean, mean_margin
+from benchmarks.verdicts import NO_EFFECT, share_false, share_found, share_tuned
+from noisydt.studies.inference import compare, control_runs, interquartile_mean, mean_margin
+from noisydt.studies.plans import plan_study
 from noisydt.studies.tuning import halve, training_cost
-from tests.stores import REPOSITORY
-
-GAMES = ["Breakout", "Qbert", "Pong", "Seaquest"]
-STUDIES = 1000
-FIVE_PERCENT = 0.05 + 2 * (0.05 * 0.95 / STUDIES) ** 0.5  # within simulation error
 
 
-def paper(game):
-    """The control's mean, its four runs' deviation, and the means of the 20 noisy cells."""
-    means = defaultdict(list)
-    with (REPOSITORY / "noisydt/studies/paper_scores.csv").open() as file:
-        for row in csv.DictReader(file):
-            means[row["game"], row["ratio"] == "0.0"].append(float(row["mean"]))
-    return (
-        np.mean(means[game, True]),
-        np.std(means[game, True], ddof=1),
-        np.array(means[game, False]),
-    )
-
-
-def share_helped(means, deviations, cells=slice(None), judge=compare, seed_effect=0):
-    """The first of each is the control's."""
-    random, hits = np.random.default_rng(0), 0
-    for _ in range(STUDIES):
-        luck = random.normal(size=(len(means), 3)) + seed_effect * random.normal(size=3)
-        control, *others = np.array(means)[:, None] + np.array(deviations)[:, None] * luck
-        hits += any(found.verdict == "helps" for found in judge(control, others)[cells])
-    return hits / STUDIES
-
-
-def test_the_intervals_are_scipys_dunnett():
+@pytest.mark.parametrize("spread", [0.2, 3])
+def test_one_cell_gets_scipys_welch_interval(spread):
     random = np.random.default_rng(1)
-    control, cells = random.normal(size=5), [random.normal(size=n) + 1 for n in (3, 3, 4, 6)]
-    low, high = stats.dunnett(*cells, control=control, rng=0).confidence_interval()
-    found = compare(control, cells)
-    assert [each.difference - each.margin for each in found] == pytest.approx(low, abs=0.01)
-    assert [each.difference + each.margin for each in found] == pytest.approx(high, abs=0.01)
-    (alone,) = compare(control, cells[:1])
-    assert alone.difference + alone.margin == pytest.approx(
-        stats.ttest_ind(cells[0], control).confidence_interval().high
+    control, cell = spread * random.normal(size=5), random.normal(size=3) + 1
+    (found,) = compare(control, [cell])
+    low, high = stats.ttest_ind(cell, control, equal_var=False).confidence_interval()
+    assert (found.difference - found.margin, found.difference + found.margin) == pytest.approx(
+        (low, high)
     )
 
 
-@pytest.mark.parametrize("game", GAMES)
-def test_with_no_effect_few_studies_show_any_help(game):
-    mean, deviation, _ = paper(game)
-    assert share_helped([mean] * 21, [deviation] * 21) <= FIVE_PERCENT
+@pytest.mark.parametrize("controls", [control_runs([3] * 20), 3], ids=["today", "0.2.0"])
+@pytest.mark.parametrize("truth", NO_EFFECT)
+def test_false_verdicts_are_rare(truth, controls):
+    assert share_false(truth, controls) <= 0.06
 
 
-def test_seeds_shared_between_cells_do_not_add_false_help():
-    assert share_helped([0] * 21, [1] * 21, seed_effect=1) <= FIVE_PERCENT
+@pytest.mark.parametrize("truth", NO_EFFECT)
+def test_false_verdicts_are_rare_with_one_cell_as_in_tuning(truth):
+    assert share_false(truth, controls=3, cells=1) <= 0.06
 
 
-@pytest.mark.parametrize("game", ["Breakout", "Qbert"])
-def test_cells_that_lose_as_in_the_paper_do_not_add_false_help(game):
-    mean, deviation, cells = paper(game)
-    means = np.append(mean, np.minimum(cells, mean))
-    assert share_helped(means, deviation * means / mean) <= FIVE_PERCENT
+def test_four_deviations_are_found_for_a_tenth_more_training():
+    runs = Counter(t.variant.name for t in plan_study(None, {"game": "Pong"}).trials)
+    assert runs.total() <= 1.1 * 21 * 3
+    assert share_found(runs["clean"]) >= 0.85
 
 
-@pytest.mark.parametrize("collapsed", [5, 10, 15])
-def test_collapsed_cells_do_not_add_false_help(collapsed):
-    mean, deviation, _ = paper("Breakout")
-    sound = 21 - collapsed
-    assert (
-        share_helped([mean] * sound + [4] * collapsed, [deviation] * sound + [1] * collapsed)
-        <= FIVE_PERCENT
-    )
+@pytest.mark.parametrize("seeds", [1, 2, 3, 10])
+@pytest.mark.parametrize("cells", [1, 2, 8, 20, 100])
+def test_no_study_grows_by_more_than_a_tenth(seeds, cells):
+    assert 0 <= control_runs([seeds] * cells) - seeds <= 0.1 * seeds * (cells + 1)
 
 
-@pytest.mark.parametrize("game", GAMES)
-def test_four_deviations_are_found(game):
-    mean, deviation, _ = paper(game)
-    assert (
-        share_helped([mean, mean + 4 * deviation] + [mean] * 19, [deviation] * 21, slice(1)) >= 0.8
-    )
-
-
-def share_tuned(effect, growth):
-    """How often cell 7 wins and is confirmed; how often any cell is."""
-    random, right, confirmed = np.random.default_rng(0), 0, 0
-    for _ in range(STUDIES):
-        own = random.normal(size=20)  # half of a run's variance stays with it from round to round
-
-        def score(cells, share, own=own):
-            return {
-                c: effect * growth(share) * (c == 7) + (own[c] + random.normal()) / 2**0.5
-                for c in cells
-            }
-
-        winner = halve(range(20), score)
-        (found,) = compare(random.normal(size=3), [random.normal(size=3) + effect * (winner == 7)])
-        confirmed += found.verdict == "helps"
-        right += found.verdict == "helps" and winner == 7
-    return right / STUDIES, confirmed / STUDIES
+def test_one_lucky_episode_among_equal_scores_is_no_help():
+    found = compare([-21] * 3, [[-21, -21, -20.96]] + [[-21] * 3] * 19)
+    assert {each.verdict for each in found} == {"cannot tell"}
 
 
 @pytest.mark.parametrize("growth", [lambda share: 1, lambda share: share])
@@ -112,7 +57,7 @@ def test_tuning_finds_four_deviations_even_if_they_grow_with_training(growth):
 
 
 def test_tuning_confirms_nothing_when_nothing_helps():
-    assert share_tuned(0, lambda share: 1)[1] <= FIVE_PERCENT
+    assert share_tuned(0, lambda share: 1)[1] <= 0.06
 
 
 def test_tuning_costs_at_most_a_third_of_the_grid():
@@ -137,12 +82,10 @@ def test_the_seeds_said_to_settle_a_cell_do_so_most_of_the_time():
     unit = np.array([-1.0, 0, 1])
     needed = compare(unit, [unit + 1.5] + [unit] * 7)[0].seeds_needed
     random = np.random.default_rng(0)
-    runs = random.normal(size=(300, 9, needed)) + np.array([0, 1.5] + [0] * 7)[:, None]
-    assert (
-        0.75
-        < np.mean([compare(control, cells)[0].verdict == "helps" for control, *cells in runs])
-        < 0.97
-    )
+    controls = random.normal(size=(500, control_runs([needed] * 8)))
+    cells = random.normal(size=(500, 8, needed)) + np.array([1.5] + [0] * 7)[:, None]
+    found = [compare(*study)[0].verdict for study in zip(controls, cells, strict=True)]
+    assert 0.75 < found.count("helps") / 500 < 0.9
 
 
 def test_the_seeds_needed_for_one_cell_are_the_t_tests():

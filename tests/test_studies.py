@@ -81,12 +81,12 @@ def jobs(monkeypatch):
     return started
 
 
-def test_the_default_grid_has_one_control_for_each_game_and_seed(tmp_path):
+def test_the_default_grid_has_one_control_for_each_game(tmp_path):
     trials = plan_study(None, {}).trials
-    assert len(trials) == len(set(trials)) == 4 * 21 * 3
+    assert len(trials) == len(set(trials)) == 4 * (20 * 3 + 9)
     shown = invoke("study", "--game=Pong,Qbert", "--recipe=fast", "--dry-run")
     assert shown.exit_code == 0 and not list(tmp_path.iterdir())
-    assert all(text in shown.stderr for text in ("126 runs", "Disk: up to 24.5 GB", "Time: about"))
+    assert all(text in shown.stderr for text in ("138 runs", "Disk: up to 24.5 GB", "Time: about"))
 
 
 def test_seeds_vary_training_over_one_selection(finished):

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from datasets_spec.noise import NOISES
 from datasets_spec.places import Location, Place
 from datasets_spec.variants import CLEAN, Choice, Variant, parse_variants, words
 from eval.protocols import protocol_name
+from noisydt.studies.inference import control_runs
 from pipeline import sample
 from pipeline.request import parse_steps
 from pipeline.sources import PUBLIC_SOURCE, parse_location
@@ -211,16 +213,28 @@ def plan_study(out: Location | None, given: dict[str, Any]) -> Study:
         label = "sample-" * (request["source"] == sample.NAME)
         out = Path("studies", f"{label}{conditions.recipe}-{unique}")
     folder = Path(out).expanduser().absolute()
+    earlier = open_study(folder).trials if (folder / PLAN_FILE).exists() else []
     return Study(
         folder,
         conditions,
-        trials,
+        trials + _more_controls(trials, earlier),
         _test_noises(request["test_noise"]),
         request,
         recipes,
         {},
         user_name(),
     )
+
+
+def _more_controls(trials: list[Trial], earlier: list[Trial]) -> list[Trial]:
+    """Cells that earlier commands asked for share the control, so they count too."""
+    seeds = 1 + max(trial.seed for trial in trials)
+    noisy = {t for t in (*trials, *earlier) if t.variant != CLEAN and t.seed < seeds}
+    more = []
+    for game in dict.fromkeys(trial.game for trial in trials):
+        if runs := list(Counter(t.variant for t in noisy if t.game == game).values()):
+            more += [Trial(game, CLEAN, seed) for seed in range(seeds, control_runs(runs))]
+    return more
 
 
 def printable_source(source: Location) -> str:

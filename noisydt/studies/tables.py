@@ -76,9 +76,9 @@ def verdicts(findings: Findings, game: str) -> Table:
 
     return Table(
         _title(findings, f"{game}: each cell against the control"),
-        "Game points. The unit is the training run. The 95% intervals (Dunnett) hold for all cells "
-        "at once. A verdict needs at least two seeds. The seeds to settle an open one are rough: "
-        "they assume that the difference is as large as it looks.",
+        "Game points. The unit is the training run. The 95% intervals (Welch, with Šidák's "
+        "correction) hold for all cells at once. A verdict needs at least two seeds. The seeds to "
+        "settle an open one are rough: they assume that the difference is as large as it looks.",
         [
             "cell",
             "runs",
