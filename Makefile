@@ -98,7 +98,7 @@ $(D3RLPY_VENV)/.installed:
 	$(D3RLPY_VENV)/bin/python -m pip install --quiet $$(grep ^torch== constraints.txt) d3rlpy==2.8.1
 	touch $@
 
-$(DOPAMINE_VENV)/.installed:
+$(DOPAMINE_VENV)/.installed: Makefile
 	$(PYTHON) -m venv $(DOPAMINE_VENV)
-	$(DOPAMINE_VENV)/bin/python -m pip install --quiet dopamine-rl==4.1.2
+	$(DOPAMINE_VENV)/bin/python -m pip install --quiet dopamine-rl==4.1.2 tensorflow-datasets==4.9.10 importlib-resources
 	touch $@

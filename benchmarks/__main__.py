@@ -8,6 +8,7 @@ from training.hardware import best_device
 
 sections = {
     "dataset": data.dataset,
+    "download": data.download,
     "load": data.load,
     "latency": data.latency,
     "update": lambda: agents.update(os.path.abspath(arguments.d3rlpy)),

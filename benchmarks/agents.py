@@ -54,7 +54,7 @@ def update(python: str) -> None:
 def published_decisions(run: str, count: int = 400) -> float:
     """Decisions a second: one episode, and the whole window encoded again for each."""
     opened = open_run(run)
-    weights = opened.load(opened.checkpoints()[-1].file)["model"]
+    weights = opened.checkpoints()[-1].weights
     game = Game(inputs.GAME, make_protocol(opened, "paper"), seed=0)
 
     def play() -> None:

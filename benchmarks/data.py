@@ -14,7 +14,8 @@ from benchmarks import inputs
 from benchmarks.measure import Done, fresh, median_seconds, noisydt, report, seconds_of
 from datasets_spec import open_store
 from datasets_spec.windows import stack_rows
-from tests.server import serving
+from pipeline.ledger import FOLDER
+from tests.server import Habits, serving
 
 ONE = ("--noise=speckle", "--ratio=0.6")
 
@@ -29,6 +30,12 @@ def build(source: object, store: Path, *options: str) -> Done:
 @cache
 def one_variant() -> Done:
     return build(inputs.dopamine(), fresh("one"), *ONE)
+
+
+def checked_root(name: str) -> Path:
+    """A root with no stores, whose lab has checked the Dopamine shards."""
+    shutil.copytree(Path(one_variant().path).parents[2] / FOLDER, fresh(name) / FOLDER)
+    return inputs.FOLDER / name
 
 
 def published_way() -> float:
@@ -53,25 +60,20 @@ def disk_bytes(folders: list[Path]) -> int:
 
 
 def dataset() -> None:
-    baseline, one = published_way(), one_variant()
+    baseline = published_way()
     report("published way, scaled", f"{baseline:.0f} s")
-    report(
-        "one variant, Dopamine",
-        f"{one.seconds:.1f} s, {baseline / one.seconds:.1f}×, {one.gigabytes:.2f} GB",
+
+    def against_published(what: str, done: Done) -> None:
+        speed = f"{done.seconds:.1f} s, {baseline / done.seconds:.1f}×"
+        report(what, f"{speed}, {done.gigabytes:.2f} GB")
+
+    against_published(
+        "one variant, RL Unplugged", build(inputs.unplugged(), fresh("scratch"), *ONE)
     )
-    other = build(inputs.unplugged(), fresh("scratch"), *ONE)
-    report(
-        "one variant, RL Unplugged",
-        f"{other.seconds:.1f} s, {other.seconds / one.seconds:.2f}×, {other.gigabytes:.2f} GB",
-    )
-    with serving(inputs.unplugged()) as server:
-        web = build(server.url, fresh("scratch"), *ONE)
-    kept = inputs.unplugged_bytes(open_store(web.path).array("meta/index_in_checkpoint"))
-    report(
-        "the same over loopback HTTP",
-        f"{web.seconds:.1f} s, {server.sent / kept:.2f}× the bytes kept",
-    )
-    grid = build(inputs.dopamine(), fresh("scratch"), "--noise=all", "--ratio=all")
+    against_published("Dopamine, first build", one_variant())
+    one = build(inputs.dopamine(), checked_root("scratch"), *ONE, "--seed=1")
+    against_published("Dopamine, a later selection", one)
+    grid = build(inputs.dopamine(), checked_root("scratch"), "--noise=all", "--ratio=all")
     folder = Path(grid.path).parent
     five = disk_bytes([folder / "clean.zarr", *folder.glob("*-1.0.zarr")])
     report(
@@ -81,6 +83,27 @@ def dataset() -> None:
     report(
         "their space", f"{five / 1e9:.1f} GB for five, {disk_bytes([folder]) / five:.3f}× for all"
     )
+    fresh("scratch")
+
+
+def download() -> None:
+    def fetch(**habits: object) -> tuple[Done, Habits]:
+        with serving(inputs.unplugged(), index_pages=False, **habits) as server:
+            return build(server.url, fresh("scratch"), *ONE), server
+
+    near, server = fetch()
+    kept = inputs.unplugged_bytes(open_store(near.path).array("meta/index_in_checkpoint"))
+    identity = open_store(near.path).identity
+    report(
+        "over loopback HTTP",
+        f"{near.seconds:.1f} s, {len(server.paths)} requests, {near.gigabytes:.2f} GB, "
+        f"{server.sent / kept:.2f}× the bytes kept",
+    )
+    far, _ = fetch(latency=0.1)
+    report("with 100 ms a request", f"{far.seconds:.1f} s, {far.seconds / near.seconds:.2f}×")
+    broken, _ = fetch(outage=(server.sent // 2, 120))
+    same = open_store(broken.path).identity == identity
+    report("with a two-minute outage", f"{broken.seconds:.1f} s, the same store: {same}")
     fresh("scratch")
 
 

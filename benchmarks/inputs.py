@@ -42,31 +42,35 @@ def dopamine() -> Path:
         save_array(
             folder / f"$store$_{name}_ckpt.0.gz", np.resize(np.insert(column, padding, 0), CAPACITY)
         )
-    _write_frames(folder / "$store$_observation_ckpt.0.gz", np.insert(steps.frames, padding, 0, 0))
+    _write_frames(folder, np.insert(steps.frames, padding, 0, 0))
     for number in range(CHECKPOINTS):
-        for name in (*columns, "observation") if number else ():
+        for name in columns if number else ():
             os.link(*(folder / f"$store$_{name}_ckpt.{n}.gz" for n in (0, number)))
         save_array(folder / f"add_count_ckpt.{number}.gz", np.array((number + 1) * CAPACITY - 1))
     return folder
 
 
-def _write_frames(file: Path, frames: np.ndarray) -> None:
-    """One gzip member at Dopamine's level 9. A flushed block can be repeated as it is."""
+def _write_frames(folder: Path, frames: np.ndarray) -> None:
+    """One gzip member each, at Dopamine's level 9. A flushed block can be repeated as it is.
+
+    Each file's last row is its own: equal files would be checked only once.
+    """
     header = io.BytesIO()
     shape = {"descr": "|u1", "fortran_order": False, "shape": (CAPACITY, 84, 84)}
     np.lib.format.write_array_header_1_0(header, shape)
-    repeats, rest = divmod(CAPACITY, len(frames))
+    repeats, rest = divmod(CAPACITY - 1, len(frames))
     parts = [(header.getvalue(), 1), (frames.tobytes(), repeats), (frames[:rest].tobytes(), 1)]
-    deflate, crc = zlib.compressobj(9, wbits=-15), 0
-    with file.open("wb") as out:
-        out.write(gzip.compress(b"")[:10])
-        for data, times in parts:
-            block = deflate.compress(data) + deflate.flush(zlib.Z_FULL_FLUSH)
-            for _ in range(times):
-                out.write(block)
-                crc = isal_zlib.crc32(data, crc)
-        size = sum(len(data) * times for data, times in parts)
-        out.write(deflate.flush() + struct.pack("<II", crc, size % 2**32))
+    deflate, blocks, crc = zlib.compressobj(9, wbits=-15), [gzip.compress(b"")[:10]], 0
+    for data, times in parts:
+        blocks += [deflate.compress(data) + deflate.flush(zlib.Z_FULL_FLUSH)] * times
+        for _ in range(times):
+            crc = isal_zlib.crc32(data, crc)
+    for number in range(CHECKPOINTS):
+        last = bytes([number]) * frames[0].size
+        size = sum(len(data) * times for data, times in parts) + len(last)
+        trailer = struct.pack("<II", zlib.crc32(last, crc), size % 2**32)
+        with (folder / f"$store$_observation_ckpt.{number}.gz").open("wb") as out:
+            out.writelines([*blocks, zlib.compress(last, wbits=-15), trailer])
 
 
 @cache
@@ -89,5 +93,5 @@ def unplugged() -> Path:
 def unplugged_bytes(indexes: np.ndarray) -> int:
     """What these episodes of a checkpoint take in its file."""
     sizes = [len(gzip.compress(tfrecord([record]), 6)) for record in _records()]
-    cycle = list(itertools.islice(itertools.cycle(sizes), max(indexes) + 1))
+    cycle = list(itertools.islice(itertools.cycle(sizes), 1, max(indexes) + 2))  # less the first
     return sum(cycle[index] for index in indexes)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from datasets_spec.errors import DamagedStoreError, NoisydtError
 from datasets_spec.games import GAMES
 from datasets_spec.layout import ROOT_FILE, SUFFIX, WORK_PREFIX
+from datasets_spec.ownership import delete_own_files, foreign_paths, is_work_folder
 from datasets_spec.places import Place
 from datasets_spec.reader import READ_THREADS, Store, damage, open_store
 
@@ -18,12 +19,12 @@ MAX_DEPTH = 12  # links can make a folder endless
 
 def _walk(folder: Place, depth: int = MAX_DEPTH) -> Iterator[Place]:
     """Whatever is named like a store or like a build's work folder."""
-    if folder.name.endswith(SUFFIX) or folder.name.startswith(WORK_PREFIX):
+    if folder.name.endswith(SUFFIX) or is_work_folder(folder):
         yield folder
     elif depth:
         with suppress(*([PermissionError] if depth < MAX_DEPTH else [])):
             for name, is_folder in sorted(folder.children().items()):
-                if is_folder and (name.startswith(WORK_PREFIX) or not name.startswith(".")):
+                if is_folder and (is_work_folder(folder / name) or not name.startswith(".")):
                     yield from _walk(folder / name, depth - 1)
 
 
@@ -34,13 +35,13 @@ def find_stores(root: Place) -> list[Place]:
     return [
         place
         for place in _walk(root)
-        if not place.name.startswith(WORK_PREFIX)
+        if not is_work_folder(place)
         and (place.exists() if place.is_local else (place / ROOT_FILE).exists())
     ]
 
 
 def find_unfinished(root: Place) -> list[Place]:
-    return [place for place in _walk(root) if place.name.startswith(WORK_PREFIX)]
+    return [place for place in _walk(root) if is_work_folder(place)]
 
 
 @dataclass(frozen=True)
@@ -91,11 +92,22 @@ def _damage(store: Store, problems: dict[str, str]) -> Damage:
 
 def require_removable(place: Place) -> None:
     """Only a store, whole or damaged, or a build's leftovers: never a folder of something else."""
-    names = set(place.children())
-    if not names:
+    if not place.children():
         raise NoisydtError(f"There is no store at {place}. `noisydt ls` lists them.")
-    if place.name.startswith(WORK_PREFIX):
-        return
+    if not (is_work_folder(place) or _looks_like_store(place)):
+        raise NoisydtError(f"{place} is not a store. Name each .zarr folder that you want deleted.")
+    if foreign := foreign_paths(place) or _unlisted(place):
+        raise NoisydtError(f"{place / min(foreign)} is not part of the store. Move it out first.")
+
+
+def _unlisted(place: Place) -> list[str]:
+    """Files that are named like chunks, but that the store does not list."""
+    with suppress(NoisydtError):
+        return list(place.sizes().keys() - {ROOT_FILE, *open_store(place).files})
+    return []
+
+
+def _looks_like_store(place: Place) -> bool:
     # It may be too damaged to open, so it is known by the arrays that only our stores have.
     arrays = {
         f"{group}/{name}" for group in ("data", "meta") for name in (place / group).children()
@@ -104,22 +116,21 @@ def require_removable(place: Place) -> None:
         place.name.endswith(SUFFIX) and "meta/index_in_checkpoint" in arrays
     )
     in_a_bucket_draft = (place.parent / f"{WORK_PREFIX}{place.name.removesuffix(SUFFIX)}").exists()
-    if not (ours or in_a_bucket_draft):
-        raise NoisydtError(f"{place} is not a store. Name each .zarr folder that you want deleted.")
-    if foreign := sorted(name for name in names - {"data", "meta", ROOT_FILE} if name[0] != "."):
-        raise NoisydtError(f"{place / foreign[0]} is not part of the store. Move it out first.")
+    return ours or in_a_bucket_draft
 
 
 def remove(place: Place) -> None:
     """The store first stops being one, so that a half-deleted store is never seen."""
     require_removable(place)
+    if place.is_local and os.path.islink(place.url):
+        return place.remove_file()
     if not place.is_local:
-        (place / ROOT_FILE).remove()
-    elif not place.name.startswith(WORK_PREFIX):
+        (place / ROOT_FILE).remove_file()
+    elif not is_work_folder(place):
         hidden = place.parent / f"{WORK_PREFIX}deleted-{uuid.uuid4().hex[:8]}"
         os.rename(place.url, hidden.url)
         place = hidden
-    place.remove()
+    delete_own_files(place)
     prune_above(place)
 
 

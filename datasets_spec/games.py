@@ -32,6 +32,10 @@ GAMES = CHANGED_ROMS | _names("""
     ElevatorAction Enduro FishingDerby Freeway Frostbite Hero Jamesbond JourneyEscape Kangaroo
     MontezumaRevenge Phoenix Pong PrivateEye Qbert Robotank Seaquest Solaris StarGunner TimePilot
     UpNDown Zaxxon""")
+# RL Unplugged, the copy that is still public, has 46 of them.
+PUBLIC_GAMES = GAMES - _names("""
+    AirRaid Asteroids Berzerk Bowling Defender ElevatorAction JourneyEscape Kaboom
+    MontezumaRevenge Pitfall PrivateEye Skiing Solaris Tennis Tutankham Venture""")
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,11 @@ class Noise:
     max_strength: float
     strength_means: str
 
+    def changed_share(self, level: int, strength: float) -> float:
+        """Of the pixels of one grey level."""
+        below = self.law(np.array([[level / 255]]), strength)[0]
+        return float(1 - below[level] + below[level - 1])
+
 
 NOISES = {
     "gaussian": Noise(gaussian, 0.08, 10, "σ, for pixels from 0 to 1"),

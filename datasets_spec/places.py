@@ -2,9 +2,9 @@
 
 import os
 import posixpath
-import shutil
 import stat
 import tempfile
+import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +19,16 @@ from datasets_spec.errors import NoisydtError
 BUCKET_EXTRAS = {"s3": "s3", "gs": "gcs"}
 
 Location = str | os.PathLike[str]
+
+
+_UMASK_LOCK = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Facts:
+    size: int
+    version: str  # changes whenever the file is written
+    seekable: bool = True
 
 
 @dataclass(frozen=True)
@@ -62,6 +72,10 @@ class Place:
     @property
     def is_local(self) -> bool:
         return self.url.startswith("/")
+
+    @property
+    def has_secret(self) -> bool:
+        return False
 
     @contextmanager
     def _files(self) -> Iterator[Any]:
@@ -109,10 +123,9 @@ class Place:
         with file:
             yield file
 
-    def stamp(self) -> str:
-        """Tells gzip files apart without reading them: their last bytes are a CRC and a length."""
-        size = self.size() or 0
-        return f"{size} {self.read(max(0, size - 8), size).hex()}"
+    def facts(self) -> Facts:
+        with self._files() as files:
+            return Facts(files.size(self.url), files.ukey(self.url))
 
     def children(self) -> dict[str, bool]:
         """The names in this folder, and whether each is a folder. Empty if there is none."""
@@ -172,26 +185,21 @@ class Place:
         parent = os.stat(self.parent.url)
         mode = stat.S_IMODE(parent.st_mode)
         # Not mkdir and then chmod: a colleague must never find it closed.
-        umask = os.umask(0)
-        try:
-            with suppress(FileExistsError):
-                os.mkdir(self.url, mode)
-        finally:
-            os.umask(umask)
+        with _UMASK_LOCK:
+            umask = os.umask(0)
+            try:
+                with suppress(FileExistsError):
+                    os.mkdir(self.url, mode)
+            finally:
+                os.umask(umask)
         if os.stat(self.url).st_gid != parent.st_gid:
             with suppress(PermissionError):
                 os.chown(self.url, -1, parent.st_gid)
                 os.chmod(self.url, mode | stat.S_ISGID)
 
-    def remove(self) -> None:
-        """Deletes this file, or this folder with all in it."""
+    def remove_file(self) -> None:
         with suppress(FileNotFoundError), self._files() as files:
-            if not self.is_local:
-                files.rm(self.url, recursive=True)
-            elif os.path.isdir(self.url) and not os.path.islink(self.url):
-                shutil.rmtree(self.url)
-            else:
-                os.unlink(self.url)
+            files.rm_file(self.url)
 
 
 def require_outside_stores(path: Path) -> None:

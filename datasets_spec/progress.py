@@ -11,7 +11,7 @@ def say(message: str) -> None:
     tqdm.write(message, file=sys.stderr)
 
 
-def progress_bar(title: str, total: int, unit: str, done: int = 0) -> Any:
+def progress_bar(title: str, total: int, unit: str, done: int = 0, delay: float = 0) -> Any:
     # A batch job's log should not fill with redraws.
     interval = 0.2 if sys.stderr.isatty() else 15
     return tqdm(
@@ -19,6 +19,7 @@ def progress_bar(title: str, total: int, unit: str, done: int = 0) -> Any:
         total=total,
         initial=done,
         unit=unit,
+        delay=delay,
         mininterval=interval,
         maxinterval=60,
         smoothing=0.05,

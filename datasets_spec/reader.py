@@ -14,6 +14,7 @@ from datasets_spec import layout
 from datasets_spec.errors import DamagedStoreError, NoisydtError, require_version
 from datasets_spec.games import FRAME_SHAPE
 from datasets_spec.layout import CHUNK_FRAMES, FRAMES
+from datasets_spec.notes import Note, store_notes
 from datasets_spec.places import Location, Place
 from datasets_spec.variants import CLEAN, Variant
 from datasets_spec.windows import Steps
@@ -42,6 +43,10 @@ class Store:
     def identity(self) -> str:
         """Equal for stores with the same content, wherever they lie and whoever built them."""
         return layout.digest([self.game, self.is_sample, self.files])
+
+    @property
+    def notes(self) -> list[Note]:
+        return store_notes(self.attrs)
 
     @property
     def build_command(self) -> str:

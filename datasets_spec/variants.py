@@ -11,10 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datasets_spec.errors import NoisydtError
+from datasets_spec.games import FRAME_BYTES
 from datasets_spec.noise import NOISES
 
 PAPER_RATIOS = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 UNITS = ("episode", "frame")
+DARK_GREY = 80  # some noises spare dark pixels, and Atari screens have many
 
 Choice = str | float | Sequence[str | float] | None
 
@@ -70,6 +72,12 @@ def parse_strength(noise: str, strength: float | None) -> float:
         raise NoisydtError(
             f"The strength of {noise} noise is {law.strength_means}: above 0 and at most "
             f"{law.max_strength:g}, not {strength:g}. The paper's is {law.paper_strength:g}."
+        )
+    if law.changed_share(DARK_GREY, strength) * FRAME_BYTES < 1:
+        raise NoisydtError(
+            f"At strength {strength:g}, {noise} noise changes less than one pixel in a frame, "
+            f"once rounded to grey levels. Give a stronger one: the paper's is "
+            f"{law.paper_strength:g}."
         )
     return float(strength)
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from datasets_spec.errors import NoisydtError, whole_number
+from datasets_spec.errors import NoisydtError, require_version, whole_number
 from datasets_spec.games import CHANGED_ROMS, MAX_EPISODE_STEPS, PAPER_GAMES
 from datasets_spec.layout import digest
+from datasets_spec.notes import HOLDS_PARTS, holds_parts
 from datasets_spec.places import Location, Place, output_file
 from datasets_spec.progress import progress_bar, say
 from datasets_spec.variants import CLEAN, Choice, parse_variants
@@ -72,7 +73,7 @@ def evaluate(
     asked = {each: (checkpoints[-1], replace(rules, target=each)) for each in targets}
     by_match = _play_all(opened, [*scored.values(), *asked.values()], episodes, seed)
     played = {checkpoint: by_match[match] for checkpoint, match in scored.items()}
-    results = _results(opened, rules, seed, played)
+    results = _normalize(_results(opened, rules, seed, played))
     if targets:
         results["curve"] = describe_curve(
             opened, rules, {each: by_match[asked[each]] for each in targets}
@@ -108,7 +109,7 @@ def _play_all(run: Run, matches: list[Match], count: int, seed: int) -> dict[Mat
     def play_group(group: tuple[Match, list[Episode]]) -> None:
         (checkpoint, protocol), episodes = group
         model = run.new_model().to(best_device())
-        model.load_state_dict(run.load(checkpoint.file)["model"])
+        model.load_state_dict(checkpoint.weights)
         policy = Policy(model, len(episodes), uses_bfloat16(run.recipe.precision, best_device()))
         for ended in play(policy, run.dataset["game"], protocol, episodes):
             bar.update(ended)
@@ -120,16 +121,37 @@ def _play_all(run: Run, matches: list[Match], count: int, seed: int) -> dict[Mat
     return played
 
 
-def _statistics(game: str, episodes: list[Episode]) -> dict[str, Any]:
+def human_normalized(results: dict[str, Any], epoch: int | None = None) -> float | None:
+    """None if a lowered step limit cut a game short: the reference scores are of whole games."""
+    episodes = [each for each in results["episodes"] if epoch in (None, each["epoch"])]
+    reference = PAPER_GAMES.get(results["game"])
+    is_lowered = results["protocol_settings"]["max_steps"] < MAX_EPISODE_STEPS
+    if not reference or (is_lowered and not all(each["terminated"] for each in episodes)):
+        return None
+    gain = np.mean([each["score"] for each in episodes]) - reference.random_score
+    return float(gain / (reference.human_score - reference.random_score))
+
+
+def read_results(file: Path) -> dict[str, Any]:
+    """With what today's release knows of results that an earlier one wrote."""
+    results = json.loads(file.read_bytes())
+    require_version(results["format_version"], FORMAT_VERSION, str(file))
+    if holds_parts(results["run"]["dataset"]) and HOLDS_PARTS.text not in results["notes"]:
+        results["notes"].insert(0, HOLDS_PARTS.text)
+    return _normalize(results)
+
+
+def _normalize(results: dict[str, Any]) -> dict[str, Any]:
+    for part in (results, *results["epochs"]):
+        part["human_normalized"] = human_normalized(results, part.get("epoch"))
+    return results
+
+
+def _statistics(episodes: list[Episode]) -> dict[str, Any]:
     scores = np.array([episode.score for episode in episodes])
-    normalized = None
-    if reference := PAPER_GAMES.get(game):
-        gain = scores.mean() - reference.random_score
-        normalized = gain / (reference.human_score - reference.random_score)
     return {
         "mean": scores.mean(),
         "std": scores.std(),
-        "human_normalized": normalized,
         "mean_clipped_return": np.mean([episode.clipped_return for episode in episodes]),
     }
 
@@ -145,13 +167,13 @@ def _results(
         "game": game,
         "sample": run.dataset["sample"],
         "protocol": protocol.name,
-        **_statistics(game, everything),
+        **_statistics(everything),
         "notes": _notes(run, protocol, updates, everything),
         "complete": updates == run.total_updates,
         "seed": seed,
         "protocol_settings": asdict(protocol),
         "epochs": [
-            {"epoch": checkpoint.epoch, "updates": checkpoint.updates} | _statistics(game, episodes)
+            {"epoch": checkpoint.epoch, "updates": checkpoint.updates} | _statistics(episodes)
             for checkpoint, episodes in played.items()
         ],
         "episodes": [
@@ -176,6 +198,8 @@ def _results(
 def _notes(run: Run, protocol: Protocol, updates: int, episodes: list[Episode]) -> list[str]:
     """What a reader must know before quoting the score."""
     dataset, notes = run.dataset, []
+    if holds_parts(dataset):
+        notes.append(HOLDS_PARTS.text)
     if dataset["sample"]:
         notes.append("Trained on sample data, not DQN-Replay: this does not reproduce the paper.")
     elif dataset["game"] in CHANGED_ROMS:
@@ -206,7 +230,7 @@ def _notes(run: Run, protocol: Protocol, updates: int, episodes: list[Episode]) 
 
 
 def summary(file: Path) -> str:
-    results = json.loads(file.read_bytes())
+    results = read_results(file)
     dataset, rules = results["run"]["dataset"], results["protocol_settings"]
 
     def row(label: str, part: dict[str, Any]) -> str:

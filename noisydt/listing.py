@@ -8,6 +8,7 @@ import numpy as np
 
 from datasets_spec import NoisydtError, Store, open_store
 from datasets_spec.catalog import find_stores, find_unfinished
+from datasets_spec.notes import HOLDS_PARTS
 from datasets_spec.places import Place
 from datasets_spec.progress import say, size_text
 
@@ -26,6 +27,7 @@ def describe(store: Store) -> dict[str, Any]:
         "bytes": sum(size for size, _ in store.files.values()),
         "built_by": attrs["built"]["by"],
         "built_at": attrs["built"]["at"],
+        "notes": [note.text for note in store.notes],
     }
 
 
@@ -86,7 +88,9 @@ def stores_table(stores: list[dict[str, Any]]) -> str:
         ]
         for store in stores
     ]
-    return table([header, *rows])
+    marked = [store["path"] for store in stores if HOLDS_PARTS.text in store["notes"]]
+    warnings = [printable(f"Holds parts of episodes; see `noisydt info`: {p}") for p in marked]
+    return "\n".join([table([header, *rows]), *warnings])
 
 
 def information(store: Store) -> dict[str, Any]:
@@ -120,4 +124,5 @@ def information_table(facts: dict[str, Any]) -> str:
             return ", ".join(f"{name} {text(part)}" for name, part in value.items())
         return f"{value:g}" if isinstance(value, float) else str(value)
 
-    return table([[name.replace("_", " "), text(value)] for name, value in facts.items()])
+    rows = [[name.replace("_", " "), text(facts[name])] for name in facts if name != "notes"]
+    return "\n".join([table(rows), *map(printable, facts["notes"])])

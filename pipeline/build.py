@@ -16,6 +16,7 @@ from datasets_spec.reader import open_store
 from datasets_spec.variants import CLEAN, Choice, Variant, parse_variants
 from pipeline import sample
 from pipeline.drafts import Draft
+from pipeline.ledger import Ledger
 from pipeline.request import Selection, parse_steps
 from pipeline.sources import PUBLIC_SOURCE, Source, find_source
 
@@ -60,7 +61,7 @@ def build_variants(
         selection = Selection(game, step_count, seed, 1.0, run, True, fingerprint)
     else:
         found = find_source(location, game, replay_run)
-        fingerprint = found.fingerprint()
+        fingerprint = found.fingerprint(Ledger(root))
         selection = Selection(game, step_count, seed, 2.0, found.run, found.is_sample, fingerprint)
         say(f"Source: {len(found.checkpoints())} checkpoint(s), run {found.run}, in {found.folder}")
     if head and step_count:
@@ -70,7 +71,9 @@ def build_variants(
     drafts = {variant: Draft.of(folder, variant) for variant in [CLEAN, *variants]}
     if not all(drafts[variant].is_published() for variant in variants):
         root.make_root()
-        _build(list(drafts.values()), selection, found, workers or usable_cores(), tuple(beam))
+        _build(
+            list(drafts.values()), selection, found, root, workers or usable_cores(), tuple(beam)
+        )
     for draft in drafts.values():
         if draft.is_published():
             draft.clear()
@@ -83,6 +86,8 @@ def build_variants(
             )
     label = " of SAMPLE DATA, not DQN-Replay" if selection.is_sample else ""
     say(f"{game}: {opened.step_count:,} steps in {opened.episode_count:,} episode(s){label}.")
+    for note in opened.notes:
+        say(note.text)
     return [str(drafts[variant].final) for variant in variants]
 
 
@@ -90,6 +95,7 @@ def _build(
     drafts: list[Draft],
     selection: Selection,
     found: Source | None,
+    root: Place,
     workers: int,
     flags: tuple[str, ...],
 ) -> None:
@@ -103,14 +109,16 @@ def _build(
     clean = drafts[0]
 
     def make_clean(_: list[Draft]) -> None:
-        source = found or sample.record_for(selection, clean.work / "shards", workers)
-        build_clean(clean, selection, source, str(found.folder) if found else sample.NAME, runner)
+        if found:
+            return build_clean(clean, selection, found, str(found.folder), Ledger(root), runner)
+        recorded = sample.record_for(selection, clean.work / "shards", workers)
+        build_clean(clean, selection, recorded, sample.NAME, Ledger(clean.work), runner)
 
     try:
         _finish([clean], make_clean)
     except BadShardError:
         # Mended shards get another folder, so nothing would ever resume this work.
-        clean.clear()
+        clean.discard()
         prune_above(clean.final)
         raise
     clean.clear()

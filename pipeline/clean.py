@@ -11,18 +11,24 @@ from numpy.typing import NDArray
 from datasets_spec import layout
 from datasets_spec.errors import BadShardError
 from datasets_spec.games import action_count
+from datasets_spec.notes import Note
+from pipeline import sample
 from pipeline.chunks import TASK_FRAMES, CleanTask, write_clean
+from pipeline.doubts import as_notes
 from pipeline.drafts import Draft
-from pipeline.request import Selection
+from pipeline.ledger import Ledger
+from pipeline.request import SELECTION_VERSION, Selection
 from pipeline.runner import Runner
 from pipeline.screens import game_opening_with
 from pipeline.selection import choose, even_share
 from pipeline.sources import Source, require_game
 from pipeline.spool import Head, SpooledFrames, SpoolIndex, spool
+from pipeline.web import STREAMS
 
 
 @dataclass(frozen=True)
 class _Episode:
+    checkpoint: int
     index: int
     frames: SpooledFrames
     actions: NDArray[np.uint8]
@@ -31,10 +37,16 @@ class _Episode:
 
 
 def build_clean(
-    draft: Draft, selection: Selection, source: Source, location: str, runner: Runner
+    draft: Draft,
+    selection: Selection,
+    source: Source,
+    location: str,
+    ledger: Ledger,
+    runner: Runner,
 ) -> None:
-    actions = action_count(selection.game)
-    heads = _read_heads(draft, selection, source, actions, runner)
+    heads = _read_heads(draft, selection, source, ledger, _reader(source, runner))
+    if location != sample.NAME and source.fingerprint(ledger) != selection.fingerprint:
+        raise BadShardError(f"{source.folder} changed while it was read. Run the command again.")
     lengths = [index.lengths.tolist() for _, index in heads]
     by_checkpoint = [_episodes(head, index) for head, index in heads]
     chosen = choose(lengths, selection.steps or math.inf, selection.seed)
@@ -61,10 +73,11 @@ def build_clean(
             manifest[path] = layout.entry_of(data)
     attributes = {
         "game": selection.game,
-        "action_count": actions,
+        "action_count": action_count(selection.game),
         "steps": steps,
         "episodes": len(episodes),
         "sample": selection.is_sample,
+        "selection_version": SELECTION_VERSION,
         "selection": {
             "steps": selection.steps or "all",
             "seed": selection.seed,
@@ -76,26 +89,39 @@ def build_clean(
             "format": source.format,
             "fingerprint": selection.fingerprint,
             "checkpoints": [head.checkpoint.number for head, _ in heads],
+            "notes": [vars(note) for note in _notes([index for _, index in heads])],
         },
     }
     draft.publish(attributes, manifest)
 
 
+def _reader(source: Source, runner: Runner) -> Runner:
+    """A cluster keeps what it is sent, so a source with a login is read from this machine."""
+    workers = runner.workers if source.folder.is_local else max(runner.workers, STREAMS)
+    return Runner(workers, () if source.folder.has_secret else runner.flags)
+
+
+def _notes(indexes: list[SpoolIndex]) -> list[Note]:
+    return as_notes(doubt for index in indexes for doubt in index.doubts)
+
+
 def _read_heads(
-    draft: Draft, selection: Selection, source: Source, actions: int, runner: Runner
+    draft: Draft, selection: Selection, source: Source, ledger: Ledger, runner: Runner
 ) -> list[tuple[Head, SpoolIndex]]:
     """Reads further into the longer checkpoints for as long as others fall short of their share."""
     folder = draft.work / "spool"
     folder.make_shared_folder()
     checkpoints, steps = source.checkpoints(), selection.steps
-    work = partial(spool, game=selection.game, action_count=actions)
+    work = partial(
+        spool, game=selection.game, action_count=action_count(selection.game), ledger=ledger
+    )
 
     def read(heads: list[Head]) -> dict[int, tuple[Head, SpoolIndex]]:
         def count_done() -> int:
             names = folder.children()
             return sum(head.index_file.name in names for head in heads)
 
-        runner.run("Read checkpoints", work, heads, count_done)
+        runner.run("Check and read checkpoints", work, heads, count_done)
         return {head.checkpoint.number: (head, head.read_index()) for head in heads}
 
     def head_steps(share: float) -> float:
@@ -114,6 +140,7 @@ def _read_heads(
             raise BadShardError(
                 f"{source.folder} has {total:,} steps in whole episodes"
                 f"{f', fewer than the {steps:,} asked for' if steps else ''}. {remedy}"
+                + "".join(f" {note.text}" for note in _notes(indexes))
             )
         short = [
             h for h, index in heads.values() if not index.exhausted and len(index.actions) < share
@@ -125,10 +152,12 @@ def _read_heads(
 
 def _episodes(head: Head, index: SpoolIndex) -> list[_Episode]:
     steps, offsets = [0, *np.cumsum(index.lengths).tolist()], [0, *index.byte_ends.tolist()]
+    origin = head.frames_file, head.format, str(head.checkpoint.frames_file)
     return [
         _Episode(
+            head.checkpoint.number,
             number,
-            SpooledFrames(head, offsets[number], offsets[number + 1], length),
+            SpooledFrames(*origin, offsets[number], offsets[number + 1], length),
             index.actions[steps[number] : steps[number + 1]],
             index.rewards[steps[number] : steps[number + 1]],
             index.terminated[number],
@@ -153,7 +182,7 @@ def _column(name: str, episodes: list[_Episode]) -> NDArray[Any]:
         "data/noisy": lambda episode: np.zeros(episode.frames.length, bool),
         "meta/terminated": lambda episode: [episode.terminated],
         "meta/returns": lambda episode: [_returns_to_go(episode)[0]],
-        "meta/checkpoint": lambda episode: [episode.frames.head.checkpoint.number],
+        "meta/checkpoint": lambda episode: [episode.checkpoint],
         "meta/index_in_checkpoint": lambda episode: [episode.index],
     }
     return np.concatenate([part_of[name](episode) for episode in episodes])

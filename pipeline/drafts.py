@@ -8,7 +8,6 @@ to do.
 
 import json
 import os
-import shutil
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
@@ -20,6 +19,7 @@ from typing import Any
 from datasets_spec import layout
 from datasets_spec.errors import NoisydtError
 from datasets_spec.machine import user_name
+from datasets_spec.ownership import delete_own_files
 from datasets_spec.places import Place
 from datasets_spec.variants import Variant
 
@@ -110,8 +110,12 @@ class Draft:
         if self.final.is_local:
             os.rename(self.files.url, self.final.url)
 
+    def discard(self) -> None:
+        if not self.is_published():
+            delete_own_files(self.files)
+        self.clear()
+
     def clear(self) -> None:
-        if self.work.is_local:  # another builder may be clearing it too
-            shutil.rmtree(self.work.url, ignore_errors=True)
-        else:
-            self.work.remove()
+        # Another builder may still be adding files; what it leaves, it clears itself.
+        with suppress(PermissionError):
+            delete_own_files(self.work)

@@ -4,6 +4,7 @@ import math
 from functools import partial
 
 from datasets_spec import layout
+from datasets_spec.errors import NoisydtError
 from datasets_spec.reader import Store
 from pipeline.chunks import TASK_FRAMES, NoisyJob, NoisyTask, chunks_of, twins, write_noisy
 from pipeline.drafts import Draft
@@ -40,4 +41,12 @@ def build_noisy(drafts: list[Draft], clean: Store, runner: Runner) -> None:
     runner.run("Add noise", partial(write_noisy, job=job), tasks, drafts[-1].count_receipts)
     inherited = {name: value for name, value in clean.attrs.items() if name != "format_version"}
     for draft, manifest in zip(drafts, manifests, strict=True):
-        draft.publish(inherited, manifest | draft.read_receipts(len(tasks)))
+        frames = draft.read_receipts(len(tasks))
+        if frames.items() <= clean.files.items():
+            for unfinished in drafts:
+                unfinished.discard()
+            raise NoisydtError(
+                f"{draft.variant.name} changes no pixel of these {steps:,} steps. Raise the ratio "
+                "or the strength."
+            )
+        draft.publish(inherited, manifest | frames)

@@ -21,8 +21,9 @@ from datasets_spec.games import (
     load_console,
 )
 from datasets_spec.places import Place
-from pipeline.dopamine import PADDING, file_name
+from pipeline.dopamine import file_name
 from pipeline.players import make_player
+from pipeline.ring import PADDING
 
 
 def play(

@@ -8,7 +8,7 @@ from datasets_spec.errors import NoisydtError
 from datasets_spec.layout import digest
 
 # Raise this when a change makes the same request give other episodes or other noise.
-SELECTION_VERSION = 1
+SELECTION_VERSION = 2
 MAX_STEPS = 2**31 - 1
 
 

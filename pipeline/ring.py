@@ -5,6 +5,7 @@ A position's row in the files is position % capacity.
 
 import io
 import pickle
+import tokenize
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -15,15 +16,17 @@ from numpy.typing import NDArray
 from datasets_spec.games import FRAME_BYTES, FRAME_SHAPE
 from datasets_spec.places import Place
 from datasets_spec.progress import say
-from pipeline.shards import Checkpoint, blaming, corrupt, inflating, require_frame_shape
+from pipeline.ledger import Ledger
+from pipeline.shards import Checkpoint, blaming, corrupt, inflated, require_frame_shape
 
-ALWAYS_CHECKED_ROWS = 2048
+PADDING = 3  # blank rows before each episode
 
 
 @dataclass(frozen=True)
 class Ring:
     """The valid rows of everything but the frames, oldest first."""
 
+    number: int
     capacity: int
     oldest: int
     count: int
@@ -32,6 +35,7 @@ class Ring:
     terminal: NDArray[np.bool_]
     ends: NDArray[np.bool_]  # terminal, or listed as timed out
     lists_timeouts: bool
+    is_counted: bool  # by an add_count file; otherwise the count is an upper bound
 
     def rows(self, start: int, stop: int) -> slice:
         return slice(start - self.oldest, stop - self.oldest)
@@ -39,22 +43,41 @@ class Ring:
 
 def read_ring(checkpoint: Checkpoint) -> Ring:
     files = checkpoint.files
-    added = _load(files["add_count"])
-    if added.size != 1 or added.dtype.kind not in "iu" or added.item() < 0:
-        raise corrupt(files["add_count"], "it is not a count of rows")
-    count = added.item()
     columns = {role: _load(files[role]) for role in ("action", "reward", "terminal")}
     capacity = columns["action"].size
     for role, column in columns.items():
         kinds = "iu" if role == "action" else "biuf"
         if column.shape != (capacity,) or not capacity or column.dtype.kind not in kinds:
             raise corrupt(files[role], f"it holds {column.dtype}{list(column.shape)}")
+    listed = _listed_ends(files.get("episode_end_indices"))
+    if "add_count" in files:
+        count = _added(files["add_count"])
+    else:  # DQN-Replay's last row is from the lap before, or was never written
+        used = np.any([column != 0 for column in columns.values()], axis=0)
+        used[[row for row in listed or [] if 0 <= row < capacity]] = True
+        count = int(np.flatnonzero(used[:-1]).max(initial=-1)) + 1
     oldest = max(0, count - capacity)
     valid = np.arange(oldest, count) % capacity
     actions, rewards, terminal = (column[valid] for column in columns.values())
-    listed = _listed_ends(files.get("episode_end_indices"))
-    ends = (terminal != 0) | np.isin(valid, listed or [])
-    return Ring(capacity, oldest, count, actions, rewards, terminal != 0, ends, listed is not None)
+    return Ring(
+        checkpoint.number,
+        capacity,
+        oldest,
+        count,
+        actions,
+        rewards,
+        terminal=terminal != 0,
+        ends=(terminal != 0) | np.isin(valid, listed or []),
+        lists_timeouts=listed is not None,
+        is_counted="add_count" in files,
+    )
+
+
+def _added(file: Place) -> int:
+    added = _load(file)
+    if added.size != 1 or added.dtype.kind not in "iu" or added.item() < 0:
+        raise corrupt(file, "it is not a count of rows")
+    return added.item()
 
 
 def _header(stream: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
@@ -64,17 +87,24 @@ def _header(stream: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
     )
     try:
         shape, fortran_order, dtype = read(stream)
-    except (SyntaxError, TypeError) as error:
+    except (SyntaxError, TypeError, tokenize.TokenError) as error:
         raise ValueError(error) from None
     if fortran_order or dtype.hasobject:
         raise ValueError("it is not a plain array of numbers")
     return shape, dtype
 
 
+def _content(file: Place) -> bytes:
+    """All of it, so that gzip's CRC is checked before anything is parsed."""
+    with blaming(file):
+        return inflated(io.BytesIO(file.read())).read()
+
+
 def _load(file: Place) -> NDArray[Any]:
-    with blaming(file), inflating(file) as stream:
+    stream = io.BytesIO(_content(file))
+    with blaming(file):
         shape, dtype = _header(stream)
-        return np.frombuffer(stream.read(), dtype).reshape(shape)  # to the end, for gzip's CRC
+        return np.frombuffer(stream.read(), dtype).reshape(shape)
 
 
 class _Inert:
@@ -96,8 +126,7 @@ def _listed_ends(file: Place | None) -> list[int] | None:
     """The rows in `episode_end_indices`: a pickled set of Python's or NumPy's integers."""
     if file is None:
         return None
-    with blaming(file), inflating(file) as stream:
-        data = stream.read()
+    data = _content(file)
     try:
         rows = _InertUnpickler(io.BytesIO(data)).load()
         return [
@@ -112,11 +141,10 @@ def _listed_ends(file: Place | None) -> list[int] | None:
 class FrameFile:
     """Reads frames by position, inflating no further than the last one asked for."""
 
-    def __init__(self, file: Place, capacity: int) -> None:
-        self._file = file
+    def __init__(self, file: Place, capacity: int, ledger: Ledger) -> None:
+        self._file, self._ledger = file, ledger
         self._capacity = capacity
         self._open_files = ExitStack()
-        self._checked = False
         self._last_start, self._last = 0, np.empty((0, *FRAME_SHAPE), np.uint8)
         self._rewind()
 
@@ -136,21 +164,12 @@ class FrameFile:
         self._last_start, self._last = start, frames
         return frames
 
-    def check_if_cheap(self) -> None:
-        """gzip's only checksum is at the end. Go there if that at most doubles the work."""
-        if not self._checked and self._capacity - self._row <= max(self._row, ALWAYS_CHECKED_ROWS):
-            self._skip_to(self._capacity)
-            with blaming(self._file):
-                if self._stream.read(1):
-                    raise ValueError("it is longer than its header says")
-            self._checked = True
-
     def close(self) -> None:
         self._open_files.close()
 
     def _rewind(self) -> None:
         self.close()
-        self._stream = self._open_files.enter_context(inflating(self._file))
+        self._stream = self._open_files.enter_context(self._ledger.open(self._file))
         self._row = 0
         with blaming(self._file):
             shape, dtype = _header(self._stream)
@@ -160,7 +179,6 @@ class FrameFile:
 
     def _skip_to(self, row: int) -> None:
         if row < self._row:
-            self.check_if_cheap()
             self._rewind()
         while self._row < row:
             self._fill(np.empty((min(row - self._row, 128), FRAME_BYTES), np.uint8))

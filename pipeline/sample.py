@@ -14,9 +14,10 @@ from datasets_spec.machine import usable_cores
 from datasets_spec.places import Location, Place
 from datasets_spec.progress import progress_bar, say
 from pipeline import dopamine
+from pipeline.guesses import LOGS
 from pipeline.players import SCRIPTED
 from pipeline.request import Selection, parse_steps
-from pipeline.sources import LOGS, SAMPLE_MARKER, Source, find_source
+from pipeline.sources import SAMPLE_MARKER, Source, find_source
 
 NAME = "sample"
 DEFAULT_STEPS = 100_000

@@ -1,8 +1,9 @@
-"""Tells a game from its first screen: without no-op starts, every episode opens on the same one.
+"""Tells a game from its first screen: without no-op starts, most games always open on the same.
 
 `python -m pipeline.screens > pipeline/first_screens.json` makes the table anew.
 """
 
+import functools
 import json
 from importlib import resources
 
@@ -15,8 +16,12 @@ from datasets_spec.layout import entry_of
 
 def game_opening_with(frame: NDArray[np.uint8]) -> str | None:
     """None proves nothing: another ROM of the same game may open on another screen."""
-    table = json.loads(resources.files(__package__).joinpath("first_screens.json").read_bytes())
-    return table.get(entry_of(frame.tobytes())[1])
+    return _table().get(entry_of(frame.tobytes())[1])
+
+
+@functools.cache
+def _table() -> dict[str, str]:
+    return json.loads(resources.files(__package__).joinpath("first_screens.json").read_bytes())
 
 
 def first_screens() -> dict[str, str]:

@@ -1,10 +1,11 @@
-"""What the readers of the two shard formats have in common."""
+"""What the readers of all shard formats have in common."""
 
 import gzip
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from isal import igzip, isal_zlib
@@ -13,6 +14,8 @@ from numpy.typing import NDArray
 from datasets_spec.errors import BadShardError
 from datasets_spec.games import FRAME_SHAPE
 from datasets_spec.places import Place
+
+GZIP_MAGIC = b"\x1f\x8b\x08"
 
 
 @dataclass(frozen=True)
@@ -36,14 +39,14 @@ class LoggedEpisode:
     terminated: bool
 
 
-def corrupt(file: Place, detail: object) -> BadShardError:
+def corrupt(file: Place | str, detail: object) -> BadShardError:
     return BadShardError(
         f"{file} is cut off or corrupt ({detail}). Copy or download it again, or move that "
         "checkpoint out of the source."
     )
 
 
-def require_frame_shape(file: Place, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+def require_frame_shape(file: Place | str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
     if shape not in (FRAME_SHAPE, (*FRAME_SHAPE, 1)) or dtype != np.uint8:
         raise BadShardError(
             f"{file} holds {dtype} frames of {'×'.join(map(str, shape))}, not grey uint8 frames of "
@@ -60,7 +63,13 @@ def blaming(file: Place) -> Iterator[None]:
         raise corrupt(file, error) from None
 
 
-@contextmanager
-def inflating(file: Place) -> Iterator[Any]:
-    with file.stream() as stream, igzip.IGzipFile(fileobj=stream, mode="rb") as inflated:
-        yield inflated
+def inflated(source: IO[bytes] | io.RawIOBase) -> Any:
+    """The file's content, whether or not someone has gunzipped it."""
+    stream = io.BufferedReader(source)  # type: ignore[type-var]
+    if stream.peek(len(GZIP_MAGIC)).startswith(GZIP_MAGIC):
+        return igzip.IGzipFile(fileobj=stream, mode="rb")
+    return stream
+
+
+def is_gzip(file: Place) -> bool:
+    return file.read(0, len(GZIP_MAGIC)) == GZIP_MAGIC

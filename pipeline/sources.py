@@ -1,9 +1,10 @@
 """Finds a game's checkpoints below a folder or URL. To add a format, list its module in FORMATS."""
 
 import json
+import posixpath
 import re
-from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,23 +14,44 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datasets_spec.errors import BadShardError, NoisydtError
-from datasets_spec.games import match_game
+from datasets_spec.games import PUBLIC_GAMES, match_game
 from datasets_spec.layout import digest
 from datasets_spec.places import Place
-from pipeline import dopamine, unplugged
+from datasets_spec.progress import progress_bar
+from pipeline import dopamine, rlds, unplugged
+from pipeline.doubts import Doubt
+from pipeline.guesses import LOGS, guess_names, present
+from pipeline.ledger import Ledger
 from pipeline.shards import Checkpoint, LoggedEpisode
-from pipeline.web import UnreachableError, WebPlace
+from pipeline.web import STREAMS, RefusedError, UnreachableError, WebPlace
 
 PUBLIC_SOURCE = "https://storage.googleapis.com/rl_unplugged/atari_episodes_ordered"
 SAMPLE_MARKER = "noisydt-sample.json"
-LOGS = "replay_logs"
 MAX_FOLDERS = 2000
 MAX_DEPTH = 7
-LAST_CHECKPOINT = 50
 ALTERNATIVES = (
     "Give --source (SOURCE= with make): a folder or URL with Dopamine or RL Unplugged files, "
     "or `sample` for scripted players' data that needs no download."
 )
+RUN_SUFFIX = re.compile(r"_run_([1-5])$")  # of a game's folder in TensorFlow Datasets
+VERSION = r"\d+\.\d+\.\d+"  # the folder below that
+# Files that people take for a source, and what to do about each.
+UNUSABLE = {
+    r"(?i).*\.(tar(\.\w+)?|tgz|zip)": (
+        "is an archive. Unpack it (tar -xf, or unzip), and give the folder as the source."
+    ),
+    r"rlu_atari-train\..*": (
+        "is TensorFlow Datasets' rlu_atari, which shuffles all checkpoints together. Use "
+        "rlu_atari_checkpoints_ordered, or leave --source out to stream the public copy."
+    ),
+    r"rlu_atari_checkpoints.*\.(array_record|riegeli|parquet)-.*": (
+        "is not a TFRecord. Prepare the dataset again with file_format='tfrecord'."
+    ),
+    dopamine.BARE_FILE.pattern: (
+        "does not say which checkpoint it is. Put its files in a folder named for that number, "
+        "as d4rl-atari does: <Game>/<run>/<checkpoint>/."
+    ),
+}
 
 
 class Format(Protocol):
@@ -38,11 +60,14 @@ class Format(Protocol):
 
     def runs(self, names: Iterable[str]) -> set[int | None]: ...
     def checkpoints(self, folder: Place, names: Iterable[str], run: int) -> list[Checkpoint]: ...
-    def episodes(self, checkpoint: Checkpoint) -> Generator[LoggedEpisode]: ...
-    def decode_piece(self, piece: bytes, file: Place) -> NDArray[np.uint8]: ...
+    def stamp(self, file: Place, ledger: Ledger) -> str: ...
+    def episodes(
+        self, checkpoint: Checkpoint, ledger: Ledger
+    ) -> Generator[LoggedEpisode | Doubt]: ...
+    def decode_piece(self, piece: bytes, file: str) -> NDArray[np.uint8]: ...
 
 
-FORMATS: dict[str, Format] = {dopamine.NAME: dopamine, unplugged.NAME: unplugged}
+FORMATS: dict[str, Format] = {dopamine.NAME: dopamine, unplugged.NAME: unplugged, rlds.NAME: rlds}
 
 
 @dataclass(frozen=True)
@@ -67,12 +92,18 @@ class Source:
     def checkpoints(self) -> list[Checkpoint]:
         return FORMATS[self.format].checkpoints(self.folder, self.names, self.run)
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, ledger: Ledger) -> str:
         """Changes with the files' content, and not with where they lie."""
         files = [file for checkpoint in self.checkpoints() for file in checkpoint.files.values()]
-        with ThreadPoolExecutor(8) as threads:
-            stamps = threads.map(lambda file: (file.name, file.stamp()), files)
-            return digest([self.is_sample, *stamps])
+
+        def stamp(file: Place) -> tuple[str, str]:
+            found = FORMATS[self.format].stamp(file, ledger)
+            bar.update()
+            return posixpath.relpath(file.url, self.folder.url), found
+
+        bar = progress_bar("Identify shards", len(files), "file", delay=3)
+        with bar, ThreadPoolExecutor(STREAMS) as threads:
+            return digest([self.is_sample, *threads.map(stamp, files)])
 
 
 def parse_location(location: str) -> Place:
@@ -82,6 +113,11 @@ def parse_location(location: str) -> Place:
 def find_source(location: str, game: str, run: int | None) -> Source:
     """With no run given: run 1, or else the only one there is."""
     root = parse_location(location)
+    not_public = (
+        "" if game in PUBLIC_GAMES else f"RL Unplugged's public copy does not carry {game}. "
+    )
+    if not_public and root.url == PUBLIC_SOURCE:
+        raise NoisydtError(not_public + ALTERNATIVES)
     if isinstance(root, WebPlace):
         try:
             root.greet()
@@ -89,20 +125,40 @@ def find_source(location: str, game: str, run: int | None) -> Source:
             raise NoisydtError(f"Cannot reach {root}. {ALTERNATIVES}") from None
     elif not root.exists():
         raise NoisydtError(f"The source {root} does not exist. {ALTERNATIVES}")
-    if any(form.runs([root.name]) for form in FORMATS.values()):
+    if any(form.runs([root.name, f"{root.parent.name}/{root.name}"]) for form in FORMATS.values()):
         raise NoisydtError(f"The source {root} is one file. Give its folder: {root.parent}")
     require_game(root, _path_says(root)[0], game)
-    found = list(_walk(root, game))
+    listings, others = ({}, [root]) if _is_unusable_file(root) else _walk(root, game)
+    found = [source for folder, names in listings.items() for source in _sources_in(folder, names)]
+    for file in () if found else others:
+        if reason := _why_unusable(file.name):
+            raise NoisydtError(f"{file} {reason}")
     if not found and isinstance(root, WebPlace):
-        found = _guess(root, game, run or _path_says(root)[1] or 1)
+        try:
+            folder, names = guess_names(root, game, run or _path_says(root)[1] or 1)
+        except RefusedError:
+            raise NoisydtError(
+                f"Access to {root} is refused (HTTP 403), for the folder and for the usual names "
+                f"of {game}'s shards. Check the address and your login. {not_public}{ALTERNATIVES}"
+            ) from None
+        found = _sources_in(folder, present(folder, [*names, SAMPLE_MARKER]) if names else [])
     if not found:
         raise NoisydtError(
             f"{root} has no {game} shards: no {game}/1/{LOGS}/$store$_observation_ckpt.N.gz and "
-            f"no {game}/run_1-00000-of-00050 that you may read. {ALTERNATIVES}"
+            f"no {game}/run_1-00000-of-00050 that you may read. {not_public}{ALTERNATIVES}"
         )
     source = _pick(found, root, run)
     require_game(source.folder, source.named_game, game)
     return source
+
+
+def _why_unusable(name: str) -> str | None:
+    return next((why for pattern, why in UNUSABLE.items() if re.fullmatch(pattern, name)), None)
+
+
+def _is_unusable_file(root: Place) -> bool:
+    """An archive may have been unpacked into a folder of its own name."""
+    return bool(_why_unusable(root.name)) and (isinstance(root, WebPlace) or not root.children())
 
 
 def require_game(folder: Place, found: str | None, game: str) -> None:
@@ -124,10 +180,16 @@ def _pick(found: list[Source], root: Place, run: int | None) -> Source:
     return matches[0]
 
 
+def _game_named(name: str) -> str | None:
+    return match_game(RUN_SUFFIX.sub("", name))
+
+
 def _path_says(folder: Place) -> tuple[str | None, int | None]:
-    """The game and the run that a path like `Pong/2/replay_logs` names."""
-    if folder.name == LOGS:
+    """The game and the run that a path like `Pong/2/replay_logs` or `Pong_run_2/1.1.0` names."""
+    if re.fullmatch(f"{LOGS}|{VERSION}", folder.name):
         folder = folder.parent
+    if run := RUN_SUFFIX.search(folder.name):
+        return _game_named(folder.name), int(run[1])
     if re.fullmatch("[1-5]", folder.name):
         return match_game(folder.parent.name), int(folder.name)
     return match_game(folder.name), None
@@ -142,52 +204,39 @@ def _sources_in(folder: Place, names: Iterable[str]) -> list[Source]:
     ]
 
 
-def _walk(root: Place, game: str) -> Iterator[Source]:
-    """Shards count if the user pointed at them, or if they lie in a folder named for the game."""
-    queue = deque([(root, 0, True)])
-    for _ in range(MAX_FOLDERS):
-        if not queue:
-            return
-        folder, depth, is_ours = queue.popleft()
-        children: dict[str, bool] = {}
-        with suppress(*([PermissionError] if depth else [])):
-            children = folder.children()
-        if is_ours:
-            yield from _sources_in(folder, children)
-        for name, is_folder in sorted(children.items()):
-            named = match_game(name)
-            skip = name.startswith(".") or name.endswith(".zarr") or named not in (None, game)
-            if is_folder and not skip and depth < MAX_DEPTH:
-                stays_ours = is_ours and bool(re.fullmatch(f"[1-5]|{LOGS}", name))
-                queue.append((folder / name, depth + 1, stays_ours or named == game))
-    raise NoisydtError(f"{root} has over {MAX_FOLDERS} folders. Give one nearer to the shards.")
+def _walk(root: Place, game: str) -> tuple[dict[Place, list[str]], list[Place]]:
+    """The names in each folder that may hold the game's shards, and every file that was seen.
 
+    Shards count if the user pointed at them, or if they lie in a folder named for the game.
+    """
 
-def _guess(root: Place, game: str, run: int) -> list[Source]:
-    """A server with no index pages is asked for the usual names."""
-    logs = f"{run}/{LOGS}"
-    deeper = [f"{game}/{logs}", logs, LOGS, f"dqn/{game}/{logs}", f"atari_episodes_ordered/{game}"]
-    for folder in [root / game, root, *(root / path for path in deeper)]:
-        if names := _guess_unplugged(folder, run) or _guess_dopamine(folder):
-            return _sources_in(folder, _present(folder, [*names, SAMPLE_MARKER]))
-    return []
+    def children(folder: Place) -> dict[str, bool]:
+        with suppress(*([] if folder == root else [PermissionError])):
+            return folder.children()
+        return {}
 
-
-def _guess_unplugged(folder: Place, run: int) -> list[str]:
-    for totals in ([50, 49], range(1, 49)):
-        firsts = {unplugged.file_name(run, 0, total): total for total in totals}
-        for first in _present(folder, list(firsts)):
-            return [unplugged.file_name(run, n, firsts[first]) for n in range(firsts[first])]
-    return []
-
-
-def _guess_dopamine(folder: Place) -> list[str]:
-    numbers = {dopamine.file_name("observation", n): n for n in range(LAST_CHECKPOINT + 1)}
-    there = _present(folder, list(numbers))
-    return [dopamine.file_name(role, numbers[name]) for name in there for role in dopamine.ROLES]
-
-
-def _present(folder: Place, names: list[str]) -> list[str]:
-    with ThreadPoolExecutor(4) as threads:
-        there = threads.map(lambda name: (folder / name).exists(), names)
-        return [name for name, exists in zip(names, there, strict=True) if exists]
+    listings: dict[Place, list[str]] = defaultdict(list)
+    files, level, visited = [], {root: True}, 0
+    for _ in range(MAX_DEPTH + 1):
+        if (visited := visited + len(level)) > MAX_FOLDERS:
+            raise NoisydtError(
+                f"{root} has over {MAX_FOLDERS} folders. Give one nearer to the shards."
+            )
+        with ThreadPoolExecutor(STREAMS) as threads:
+            listed = list(zip(level.items(), threads.map(children, level), strict=True))
+        level = {}
+        for (folder, is_ours), names in listed:
+            if is_ours:
+                listings[folder] += names
+                if folder.name.isdecimal():  # a checkpoint of d4rl-atari's, perhaps
+                    listings[folder.parent] += [f"{folder.name}/{name}" for name in names]
+            for name, is_folder in sorted(names.items()):
+                named = _game_named(name if is_folder else name.partition(".")[0])
+                if name.startswith(".") or name.endswith(".zarr") or named not in (None, game):
+                    continue
+                if is_folder:
+                    stays_ours = is_ours and bool(re.fullmatch(rf"\d+|{LOGS}|{VERSION}", name))
+                    level[folder / name] = stays_ours or named == game
+                elif is_ours or named == game or not dopamine.BARE_FILE.fullmatch(name):
+                    files.append(folder / name)
+    return listings, files

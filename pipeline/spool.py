@@ -1,10 +1,11 @@
 """The head of each checkpoint, set aside so that the source is read once and a build can resume."""
 
 import io
+import json
 import math
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 from datasets_spec.errors import BadShardError
 from datasets_spec.games import MAX_EPISODE_STEPS
 from datasets_spec.places import Place
+from pipeline.doubts import Doubt
+from pipeline.ledger import Ledger
 from pipeline.shards import Checkpoint, LoggedEpisode, corrupt
 from pipeline.sources import FORMATS
 
@@ -26,6 +29,11 @@ class SpoolIndex:
     actions: NDArray[np.uint8]
     rewards: NDArray[np.float32]
     exhausted: bool  # the checkpoint has no more episodes
+    doubts_json: str
+
+    @property
+    def doubts(self) -> list[Doubt]:
+        return [Doubt(*fields) for fields in json.loads(str(self.doubts_json))]
 
 
 @dataclass(frozen=True)
@@ -53,35 +61,40 @@ class Head:
 
 @dataclass(frozen=True)
 class SpooledFrames:
-    """Where one episode's frames lie."""
+    """Where one episode's frames lie. It travels to any worker, so it holds no source's login."""
 
-    head: Head
+    spool: Place
+    format: str
+    shard: str
     byte_start: int
     byte_stop: int
     length: int
 
     def read(self, start: int, stop: int) -> Iterator[NDArray[np.uint8]]:
         """Frames `start` to `stop`, in blocks. No other piece is decoded."""
-        form = FORMATS[self.head.format]
+        form = FORMATS[self.format]
         per_piece = form.FRAMES_PER_PIECE
-        data = self.head.frames_file.read(self.byte_start, self.byte_stop)
+        data = self.spool.read(self.byte_start, self.byte_stop)
         offsets = np.frombuffer(data, "<i8", count=math.ceil(self.length / per_piece) + 1).tolist()
         for piece in range(start // per_piece, math.ceil(stop / per_piece)):
             encoded = data[offsets[piece] : offsets[piece + 1]]
-            frames = form.decode_piece(encoded, self.head.checkpoint.frames_file)
+            frames = form.decode_piece(encoded, self.shard)
             first = piece * per_piece
             yield frames[max(0, start - first) : stop - first]
 
 
-def spool(head: Head, game: str, action_count: int) -> None:
+def spool(head: Head, game: str, action_count: int, ledger: Ledger) -> None:
     """Safe to repeat: the index is written last, and marks the work as done."""
     if head.index_file.exists():
         return
-    actions, rewards, terminated, byte_ends = [], [], [], []
+    actions, rewards, terminated, byte_ends, doubts = [], [], [], [], []
     steps, exhausted = 0, True
-    logged = FORMATS[head.format].episodes(head.checkpoint)
+    logged = FORMATS[head.format].episodes(head.checkpoint, ledger)
     with head.frames_file.writing() as file, closing(logged):
         for episode in logged:
+            if isinstance(episode, Doubt):
+                doubts.append(astuple(episode))
+                continue
             _validate(episode, head.checkpoint, game, action_count)
             sizes = [8 * (len(episode.pieces) + 1), *map(len, episode.pieces)]
             file.writelines([np.cumsum(sizes, dtype="<i8").tobytes(), *episode.pieces])
@@ -101,6 +114,7 @@ def spool(head: Head, game: str, action_count: int) -> None:
         np.concatenate([np.empty(0, np.uint8), *actions]),
         np.concatenate([np.empty(0, np.float32), *rewards]),
         exhausted,
+        json.dumps(doubts),
     )
     with head.index_file.writing() as file:
         np.savez(file, **vars(index))

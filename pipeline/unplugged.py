@@ -1,9 +1,8 @@
 """RL Unplugged files: a gzipped TFRecord for each checkpoint, a tf.Example for each episode."""
 
-import functools
 import re
-import struct
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,18 +11,26 @@ from numpy.typing import NDArray
 from datasets_spec.errors import BadShardError
 from datasets_spec.games import FRAME_SHAPE
 from datasets_spec.places import Place
-from pipeline.shards import (
-    Checkpoint,
-    LoggedEpisode,
-    blaming,
-    corrupt,
-    inflating,
-    require_frame_shape,
-)
+from pipeline import tfrecords
+from pipeline.doubts import Doubt
+from pipeline.ledger import Ledger
+from pipeline.shards import Checkpoint, LoggedEpisode, corrupt, require_frame_shape
 
 NAME = "rl_unplugged"
 FRAMES_PER_PIECE = 1
-FILE = re.compile(r"run_(\d+)-(\d{5})-of-(\d{5})")
+FILE = re.compile(r"run_(\d+)-(\d{5})-of-(\d{5})(?:\.gz)?")
+
+
+@dataclass(frozen=True)
+class Keys:
+    """What a record calls its features."""
+
+    frames: str = "observations"
+    actions: str = "actions"
+    rewards: str = "clipped_rewards"
+    discounts: str = "discounts"
+    checkpoint: str = "checkpoint_idx"
+    index: str = "episode_idx"
 
 
 def file_name(run: int, number: int, total: int) -> str:
@@ -41,17 +48,46 @@ def checkpoints(folder: Place, names: Iterable[str], run: int) -> list[Checkpoin
             f"{folder} mixes copies of run {run} that are split into different numbers of files, "
             "so episodes could repeat. Keep one copy there."
         )
-    return [Checkpoint(int(match[2]), {"observation": folder / match[0]}) for match in files]
+    by_number = {int(match[2]): match[0] for match in files}
+    return [Checkpoint(n, {"observation": folder / name}) for n, name in by_number.items()]
 
 
-def episodes(checkpoint: Checkpoint) -> Generator[LoggedEpisode]:
-    file = checkpoint.frames_file
-    with blaming(file), inflating(file) as stream:
-        for record in _records(stream):
-            yield _episode(record)
+def stamp(file: Place, ledger: Ledger) -> str:
+    return ledger.stamp(file, tfrecords.checksums)
 
 
-def decode_piece(piece: bytes, file: Place) -> NDArray[np.uint8]:
+def episodes(checkpoint: Checkpoint, ledger: Ledger) -> Generator[LoggedEpisode | Doubt]:
+    """Each record has a CRC of its own, so the ledger has nothing to add."""
+    return whole_episodes(checkpoint, Keys())
+
+
+def whole_episodes(checkpoint: Checkpoint, keys: Keys) -> Generator[LoggedEpisode | Doubt]:
+    """A checkpoint's first and last episodes are cut at its edges, and nothing in them says so.
+
+    So number 0 is left out, and each checkpoint's highest is held back until a higher one comes.
+    """
+    highest: dict[int | None, tuple[int, LoggedEpisode]] = {}
+    records = ((f, record) for f in checkpoint.files.values() for record in tfrecords.examples(f))
+    position = -1
+    for position, (file, record) in enumerate(records):
+        episode, index = _episode(file, record, keys), _number(record, keys.index)
+        origin = None if index is None else _number(record, keys.checkpoint)
+        latest = position if index is None else index, episode  # older copies do not count
+        if origin not in highest:
+            highest[origin] = latest
+            continue
+        (index, episode), highest[origin] = sorted([highest[origin], latest], key=lambda e: e[0])
+        if 0 < index < highest[origin][0]:
+            yield episode
+    # No checkpoint's own file has each record from another checkpoint: someone picked these.
+    if len(highest) == position + 1:
+        for index, episode in highest.values():
+            if index > 0 and episode.terminated:
+                yield Doubt("excerpt", checkpoint.number)
+                yield episode
+
+
+def decode_piece(piece: bytes, file: str) -> NDArray[np.uint8]:
     import cv2  # slow to import, and a request for an existing store does not need it
 
     frame = cv2.imdecode(np.frombuffer(piece, np.uint8), cv2.IMREAD_UNCHANGED) if piece else None
@@ -61,77 +97,27 @@ def decode_piece(piece: bytes, file: Place) -> NDArray[np.uint8]:
     return np.reshape(frame, (1, *FRAME_SHAPE))
 
 
-def _records(stream: Any) -> Iterator[bytes]:
-    if not stream.peek(1):
-        raise ValueError("it is empty")
-    while stream.peek(1):
-        (length,) = struct.unpack("<Q", _checked(stream, 8))
-        yield _checked(stream, length)
+def _number(record: dict[str, Any], key: str) -> int | None:
+    return next(iter(record[key].int64_list.value), None) if key in record else None
 
 
-def _checked(stream: Any, length: int) -> bytes:
-    import google_crc32c
-
-    if length >= 1 << 31:
-        raise ValueError("a record is longer than a tf.Example can be")
-    data, stored = stream.read(length), stream.read(4)
-    if len(stored) < 4:
-        raise ValueError("it ends in the middle of a record")
-    crc = google_crc32c.value(data)
-    if ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF != int.from_bytes(stored, "little"):
-        raise ValueError("a record fails its checksum")
-    return data
-
-
-def _episode(record: bytes) -> LoggedEpisode:
-    from google.protobuf.message import DecodeError
-
-    try:
-        features = _example_class().FromString(record).features.feature
-    except DecodeError:
-        raise ValueError("a record is not a tf.Example") from None
-    lists = {entry.key.decode(): entry.value for entry in features}
-    for key in ("observations", "actions", "clipped_rewards", "discounts"):
-        if key not in lists:
-            raise ValueError(f"an episode has no {key}")
-    frames = list(lists["observations"].bytes_list.value)
-    actions = np.array(lists["actions"].int64_list.value, np.int64)
-    early = np.array(lists["clipped_rewards"].float_list.value, np.float32).clip(-1, 1)
-    discounts = lists["discounts"].float_list.value
+def _episode(file: Place, record: dict[str, Any], keys: Keys) -> LoggedEpisode:
+    if "o_t" in record:
+        raise BadShardError(
+            f"{file} holds RL Unplugged's shuffled transitions (rl_unplugged/atari), from which no "
+            "episodes can be made. Use its files in rl_unplugged/atari_episodes_ordered: leave "
+            "--source out to stream them."
+        )
+    for key in (keys.frames, keys.actions, keys.rewards, keys.discounts):
+        if key not in record:
+            raise corrupt(file, f"an episode has no {key}")
+    frames = list(record[keys.frames].bytes_list.value)
+    actions = np.array(record[keys.actions].int64_list.value, np.int64)
+    early = np.array(record[keys.rewards].float_list.value, np.float32).clip(-1, 1)
+    discounts = record[keys.discounts].float_list.value
     if not 0 < len(frames) == len(actions) == len(early) == len(discounts):
-        raise ValueError("an episode is empty, or its lists differ in length")
+        raise corrupt(file, "an episode is empty, or its lists differ in length")
     # The file's reward t is what action t + 1 earned. The last has no later row, so it stays.
     rewards = np.append(np.float32(0), early[:-1])
     rewards[-1] += early[-1]
     return LoggedEpisode(frames, actions, rewards, terminated=discounts[-1] == 0)
-
-
-@functools.cache
-def _example_class() -> Any:
-    """tf.Example's wire format, declared here so that TensorFlow need not be installed."""
-    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-    Field = descriptor_pb2.FieldDescriptorProto
-    one, many = Field.LABEL_OPTIONAL, Field.LABEL_REPEATED
-    messages = {
-        "Bytes": [("value", many, Field.TYPE_BYTES)],
-        "Floats": [("value", many, Field.TYPE_FLOAT)],
-        "Ints": [("value", many, Field.TYPE_INT64)],
-        "Lists": [
-            ("bytes_list", one, "Bytes"),
-            ("float_list", one, "Floats"),
-            ("int64_list", one, "Ints"),
-        ],
-        "Entry": [("key", one, Field.TYPE_BYTES), ("value", one, "Lists")],
-        "Features": [("feature", many, "Entry")],
-        "Example": [("features", one, "Features")],
-    }
-    schema = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
-    for name, fields in messages.items():
-        message = schema.message_type.add(name=name)
-        for number, (field, label, kind) in enumerate(fields, start=1):
-            typed = {"type_name": kind} if isinstance(kind, str) else {"type": kind}
-            message.field.add(name=field, number=number, label=label, **typed)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(schema)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))

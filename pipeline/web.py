@@ -2,10 +2,12 @@
 
 import functools
 import io
+import itertools
 import re
 import time
+import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import IO, Any, TypeVar
 from urllib.parse import quote, unquote, urljoin, urlsplit
@@ -14,25 +16,41 @@ import requests
 import urllib3
 
 from datasets_spec.errors import NoisydtError
-from datasets_spec.places import Place
+from datasets_spec.places import Facts, Place
+from datasets_spec.progress import say
 
 T = TypeVar("T")
 
 TIMEOUTS = (3.05, 30)  # to connect, and between two reads
-PAUSES = (0.1, 0.5, 2, 5, 10)  # before each new try; any byte received starts the list again
+PAUSES = (0.1, 0.5, 2, 5)  # before each new try; the last repeats
+PATIENCE = 180  # seconds without a byte
+STREAMS = 16  # requests under way at once: they wait on the network, not on a core
 BUSY = (408, 429, 500, 502, 503, 504)
-ABSENT = (403, 404, 410)  # buckets answer 403 for what they do not hold
+REFUSED = 403
+ABSENT = (404, 410)
 
 
 class UnreachableError(NoisydtError):
     """The server did not answer."""
 
 
+class RefusedError(NoisydtError):
+    """HTTP 403, which is also what some buckets answer for a name that they do not hold."""
+
+
 @functools.cache
 def _session() -> Any:
     session = requests.Session()
     session.headers["Accept-Encoding"] = "identity"
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=STREAMS))
     return session
+
+
+@functools.cache
+def _mention_outage(minute: int) -> None:
+    """Once a minute, however many streams wait."""
+    say(f"The source does not answer. Trying for up to {PATIENCE} seconds.")
 
 
 @dataclass(frozen=True)
@@ -56,6 +74,10 @@ class WebPlace(Place):
         path = unquote(parts.path).rstrip("/")
         return WebPlace(f"{parts.scheme}://{host}{path}", login, parts.query)
 
+    @property
+    def has_secret(self) -> bool:
+        return bool(self.login or self.query)
+
     def request(self, method: str, span: str = "", timeouts: tuple[float, float] = TIMEOUTS) -> Any:
         response = _session().request(
             method,
@@ -74,17 +96,24 @@ class WebPlace(Place):
             raise ConnectionError(status)
         if response.status_code in ABSENT:
             raise FileNotFoundError(2, status, self.url)
+        if response.status_code == REFUSED:
+            raise RefusedError(f"Access to {self} is refused ({status}). Check your login.")
         raise NoisydtError(f"{self} answered {status}. Check the address and your login.")
 
-    def retry(self, action: Callable[[], T], pauses: tuple[float, ...] = PAUSES) -> T:
-        for pause in (0, *pauses):
-            time.sleep(pause)
+    def retry(self, action: Callable[[], T], patience: float | None = None) -> T:
+        patience, began = PATIENCE if patience is None else patience, time.monotonic()
+        for pause in itertools.chain(PAUSES, itertools.repeat(PAUSES[-1])):
             try:
                 return action()
             except ConnectionError as error:
                 reason = str(error)
             except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
                 reason = type(error).__name__  # its text would repeat the query string
+            if time.monotonic() + pause > began + patience:
+                break
+            if pause == PAUSES[-1]:
+                _mention_outage(int(time.monotonic() // 60))
+            time.sleep(pause)
         raise UnreachableError(
             f"Cannot read {self} ({reason}). Check the network and run the same command again: "
             "finished work is kept."
@@ -92,36 +121,24 @@ class WebPlace(Place):
 
     def greet(self) -> None:
         """Fails within seconds if nobody is there."""
-        deadline = time.monotonic() + 4
-        for pause in (0, 0.1, 0.4, 1):
-            time.sleep(pause)
-            try:
-                return self.retry(lambda: (self / "").request("HEAD", timeouts=(3, 5)).close(), ())
-            except UnreachableError:
-                if pause == 1 or time.monotonic() > deadline:
-                    raise
-            except FileNotFoundError:
-                return
+        with suppress(FileNotFoundError, RefusedError):
+            self.retry(lambda: (self / "").request("HEAD", timeouts=(3, 5)).close(), patience=4)
 
-    def _headers(self) -> Any:
-        return self.retry(lambda: self.request("HEAD")).headers
+    def facts(self) -> Facts:
+        headers = self.retry(lambda: self.request("HEAD")).headers
+        size, version = headers.get("Content-Length"), _version(headers)
+        # With no version to go by, the file itself must be read, even if that means all of it.
+        seekable = headers.get("Accept-Ranges") == "bytes" or not version
+        return Facts(int(size or 0), f"{size} {version or uuid.uuid4()}", seekable)
 
     def size(self) -> int | None:
-        try:
-            return int(self._headers().get("Content-Length", 0))
-        except FileNotFoundError:
-            return None
+        with suppress(FileNotFoundError, RefusedError):
+            return self.facts().size
+        return None
 
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
-        with io.BufferedReader(_Download(self, start or 0)) as download:
-            return download.read(None if stop is None else stop - (start or 0))
-
-    def stamp(self) -> str:
-        headers = self._headers()
-        if headers.get("Accept-Ranges") == "bytes":
-            return super().stamp()
-        # Without ranges, the trailer could be had only by downloading the file.
-        return f"{headers.get('Content-Length')} {_version(headers)}"
+        with _Download(self, start or 0, stop) as download:
+            return download.readall()
 
     @contextmanager
     def stream(self) -> Iterator[IO[bytes]]:
@@ -133,7 +150,7 @@ class WebPlace(Place):
         folder = self / ""
         try:
             page = self.retry(lambda: folder.request("GET").raw.read(1 << 23))
-        except FileNotFoundError:
+        except (FileNotFoundError, RefusedError):
             return {}
         links = re.findall(r"""href=["']([^"'?#]+)""", page.decode(errors="replace"))
         inside = re.compile(re.escape(folder.url) + r"([^/]+)(/?)")
@@ -148,9 +165,10 @@ def _version(headers: Any) -> str | None:
 class _Download(io.RawIOBase):
     """Asks for growing ranges, so that little is sent beyond what is read."""
 
-    def __init__(self, place: WebPlace, position: int = 0) -> None:
+    def __init__(self, place: WebPlace, position: int = 0, stop: int | None = None) -> None:
         self._place = place
         self._position = position
+        self._stop = float("inf") if stop is None else stop
         self._size: float = float("inf")
         self._response: Any = None
         self._versions: set[str | None] = set()
@@ -169,11 +187,11 @@ class _Download(io.RawIOBase):
         super().close()
 
     def _next(self, count: int) -> bytes:
-        while self._position < self._size:
+        while self._position < min(self._size, self._stop):
             response, self._response = self._response, None  # an error leaves none behind
             fresh = response is None
             response = self._connect() if fresh else response
-            if data := response.raw.read1(count):
+            if data := response.raw.read1(int(min(count, self._stop - self._position))):
                 self._response = response
                 self._position += len(data)
                 return data
@@ -184,8 +202,9 @@ class _Download(io.RawIOBase):
         return b""
 
     def _connect(self) -> Any:
-        length = min(max(self._position // 8, 1 << 18), 1 << 24)
-        response = self._place.request("GET", f"{self._position}-{self._position + length - 1}")
+        length = min(max(self._position // 3, 1 << 19), 1 << 25)
+        last = int(min(self._position + length, self._stop)) - 1
+        response = self._place.request("GET", f"{self._position}-{last}")
         self._versions.add(_version(response.headers))
         if len(self._versions) > 1:
             raise NoisydtError(f"{self._place} changed while it was read. Run the command again.")

@@ -35,6 +35,14 @@ def real_sample():
 
 
 @pytest.fixture(scope="session")
+def dqn_replay():
+    folder = Path(os.environ.get("NOISYDT_DQN_REPLAY", REPOSITORY.parent / "shared/dqn_replay"))
+    if not folder.exists():
+        pytest.skip("the tapes of real DQN-Replay are not here: see docs/development.md")
+    return folder
+
+
+@pytest.fixture(scope="session")
 def logged():
     """Three checkpoints: 1,500 steps over three chunks, with some very short episodes."""
     lengths = [[1, 300, 2, 197], [3, 4, 493], [250, 5, 245]]

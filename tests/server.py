@@ -2,6 +2,7 @@
 
 import re
 import threading
+import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,6 +17,11 @@ class Habits:
     drop_after: int | None = None  # bytes of each response
     drops: float = float("inf")
     busy: int = 0  # this many downloads get a 503
+    absent: int = 404
+    refuses: bool = False
+    latency: float = 0  # seconds added to each request
+    outage: tuple[int, float] | None = None  # after this many bytes, for this many seconds
+    down_until: float = 0
     authorization: str | None = None
     sent: int = 0
     paths: list = field(default_factory=list)
@@ -32,12 +38,19 @@ class Handler(SimpleHTTPRequestHandler):
     def do_GET(self):
         habits, file = self.server.habits, Path(self.translate_path(self.path))
         habits.paths.append(self.path)
+        time.sleep(habits.latency)
+        if habits.outage and habits.sent >= habits.outage[0]:
+            habits.down_until, habits.outage = time.monotonic() + habits.outage[1], None
+        if time.monotonic() < habits.down_until:
+            return self.connection.close()
+        if habits.refuses:
+            return self.send_error(403)
         if self.headers["Authorization"] != habits.authorization:
             return self.send_error(401)
         if not file.is_file():
             if habits.index_pages:
                 return getattr(super(), f"do_{self.command}")()
-            return self.send_error(404)
+            return self.send_error(habits.absent)
         if habits.busy and self.command == "GET":
             habits.busy -= 1
             return self.send_error(503)

@@ -1,8 +1,10 @@
-"""Writers of both shard formats, made from the formats' descriptions and from none of our code."""
+"""Writers of the shard formats, made from the formats' descriptions and from none of our code."""
 
 import gzip
 import io
 import pickle
+import re
+import shutil
 import struct
 from dataclasses import dataclass
 
@@ -25,8 +27,8 @@ class Logged:
     def key(self):
         return (
             self.frames.tobytes(),
-            self.actions.tolist(),
-            self.rewards.tolist(),
+            tuple(self.actions.tolist()),
+            tuple(self.rewards.tolist()),
             bool(self.terminated),
         )
 
@@ -120,19 +122,52 @@ def png(frame):
     return buffer.getvalue()
 
 
-def example(episode, pngs=None):
-    def floats(values):
-        return _field(2, _field(1, np.asarray(values, "<f4").tobytes()))
+def _floats(values):
+    return _field(2, _field(1, np.asarray(values, "<f4").tobytes()))
 
-    features = {
-        "observations": _field(1, b"".join(_field(1, p) for p in pngs or map(png, episode.frames))),
-        "actions": _field(3, _field(1, b"".join(_varint(int(a) % 2**64) for a in episode.actions))),
-        "clipped_rewards": floats([*episode.rewards[1:], 0]),
-        "discounts": floats([1] * (len(episode) - 1) + [not episode.terminated]),
-        "episode_id": _field(3, _field(1, _varint(5))),
-    }
+
+def _ints(values):
+    return _field(3, _field(1, b"".join(_varint(int(value) % 2**64) for value in values)))
+
+
+RLDS_NAMES = {
+    "observations": "steps/observation",
+    "actions": "steps/action",
+    "clipped_rewards": "steps/reward",
+    "discounts": "steps/discount",
+    "episode_idx": "episode_id",
+    "checkpoint_idx": "checkpoint_id",
+}
+
+
+def message(features):
     entries = (_field(1, key.encode()) + _field(2, value) for key, value in features.items())
     return _field(1, b"".join(_field(1, entry) for entry in entries))
+
+
+def example(episode, index=None, checkpoint=0, names=None, pngs=None):
+    """With no index, as older copies have it."""
+    rewards = _floats([*episode.rewards[1:], 0])
+    features = {
+        "observations": _field(1, b"".join(_field(1, p) for p in pngs or map(png, episode.frames))),
+        "actions": _ints(episode.actions),
+        "clipped_rewards": rewards,
+        "unclipped_rewards": rewards,
+        "discounts": _floats([1] * (len(episode) - 1) + [not episode.terminated]),
+        "episode_return": _floats([episode.rewards.sum()]),
+        "clipped_episode_return": _floats([episode.rewards.sum()]),
+    }
+    if index is None:
+        features["episode_id"] = _ints([5])
+    else:
+        features |= {"episode_idx": _ints([index]), "checkpoint_idx": _ints([checkpoint])}
+    return message({(names or {}).get(key, key): value for key, value in features.items()})
+
+
+def with_parts(episodes):
+    """Between two episodes that the checkpoint's edges cut, though both claim to have ended."""
+    first, last = make_episodes([3, 2], seed=99)
+    return [first, *episodes, last]
 
 
 def tfrecord(records):
@@ -143,9 +178,48 @@ def tfrecord(records):
     return b"".join(checked(struct.pack("<Q", len(record))) + checked(record) for record in records)
 
 
-def write_unplugged(folder, checkpoints, run=1):
+def write_unplugged(folder, checkpoints, run=1, counted=True):
     folder.mkdir(parents=True, exist_ok=True)
     for number, episodes in enumerate(checkpoints):
-        data = gzip.compress(tfrecord(map(example, episodes)), 1)
+        records = [
+            example(episode, index if counted else None, number)
+            for index, episode in enumerate(with_parts(episodes))
+        ]
+        data = gzip.compress(tfrecord(records), 1)
         (folder / f"run_{run}-{number:05}-of-{len(checkpoints):05}").write_bytes(data)
     return folder
+
+
+def write_rlds(folder, checkpoints):
+    """Each checkpoint in two files."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, episodes in enumerate(checkpoints):
+        records = [example(e, n, number, RLDS_NAMES) for n, e in enumerate(with_parts(episodes))]
+        for shard, part in enumerate([records[:2], records[2:]]):
+            name = f"rlu_atari_checkpoints_ordered-checkpoint_{number:02}.tfrecord"
+            (folder / f"{name}-{shard:05}-of-00002").write_bytes(tfrecord(part))
+    return folder
+
+
+def without_counts(folder):
+    for file in folder.glob("*_ckpt.*"):
+        if not file.name.startswith("$store$"):
+            file.unlink()
+    return folder
+
+
+def gunzipped(folder):
+    for file in list(folder.rglob("*")):
+        if file.is_file() and file.read_bytes()[:2] == b"\x1f\x8b":
+            content = gzip.decompress(file.read_bytes())
+            file.unlink()
+            file.with_name(file.name.removesuffix(".gz")).write_bytes(content)
+    return folder
+
+
+def as_d4rl_cache(folder, run_folder):
+    for file in folder.glob("$store$_*"):
+        role, number = re.fullmatch(r"\$store\$_(\w+)_ckpt\.(\d+)\.gz", file.name).groups()
+        (run_folder / number).mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, run_folder / number / f"{role}.gz")
+    return run_folder

@@ -1,4 +1,4 @@
-"""Against Dopamine itself, both ways. `make conformance` installs it and runs these."""
+"""Against Dopamine and TensorFlow Datasets. `make conformance` installs them and runs these."""
 
 import gzip
 import json
@@ -11,7 +11,7 @@ import pytest
 
 from datasets_spec import open_store
 from pipeline import sample
-from tests.shards import make_episode
+from tests.shards import make_episode, make_episodes, write_unplugged
 from tests.stores import REPOSITORY, assert_same_episodes, stored_episodes
 
 pytestmark = pytest.mark.conformance
@@ -77,3 +77,27 @@ def test_dopamine_loads_what_we_record(build, tmp_path):
     assert np.array_equal(theirs["stacks"], all_stacks(ours)[:-1])
     assert np.array_equal(theirs["actions"], ours.actions[:-1])
     assert np.array_equal(theirs["rewards"], ours.rewards[:-1])
+
+
+PREPARE = """
+import sys
+from tensorflow_datasets.core.utils import gcs_utils
+from tensorflow_datasets.rl_unplugged import RluAtariCheckpointsOrdered as Builder
+
+gcs_utils._is_gcs_disabled = True  # or it would look for a prepared copy in its bucket
+Builder._INPUT_FILE_PREFIX, Builder._SHARDS = sys.argv[1], 3
+Builder(config="Breakout_run_2", data_dir=sys.argv[2]).download_and_prepare()
+"""
+
+
+def test_we_read_what_tensorflow_datasets_prepared(build, tmp_path):
+    checkpoints = [make_episodes([5, 9, 7], seed) for seed in range(3)]
+    checkpoints[1][1].terminated = False
+    write_unplugged(tmp_path / "public/Breakout", checkpoints, run=2)
+    command = [REPOSITORY / os.environ["DOPAMINE_PYTHON"], "-c", PREPARE, "public", "prepared"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    store = build(source=tmp_path / "prepared")
+    assert_same_episodes(stored_episodes(store), [e for each in checkpoints for e in each])
+    assert open_store(store).identity == open_store(build(source=tmp_path / "public")).identity
+    assert open_store(store).attrs["selection"]["replay_run"] == 2

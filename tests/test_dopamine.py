@@ -1,4 +1,5 @@
 import gzip
+import itertools
 import os
 import pickle
 import tempfile
@@ -9,9 +10,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from datasets_spec import NoisydtError
+from datasets_spec import NoisydtError, open_store
+from datasets_spec.games import load_console
 from datasets_spec.places import Place
 from pipeline import dopamine
+from pipeline.doubts import Doubt
+from pipeline.ledger import Ledger
+from pipeline.recorder import play
 from tests.shards import (
     Buffer,
     Logged,
@@ -19,9 +24,19 @@ from tests.shards import (
     make_episodes,
     rows_of,
     save_array,
+    without_counts,
     write_dopamine,
 )
 from tests.stores import assert_same_episodes, stored_episodes
+
+
+def found_in(folder):
+    with tempfile.TemporaryDirectory() as root:
+        return [
+            each
+            for checkpoint in dopamine.checkpoints(Place.at(folder), os.listdir(folder), 1)
+            for each in dopamine.episodes(checkpoint, Ledger(Place.at(root)))
+        ]
 
 
 def read(folder):
@@ -32,8 +47,8 @@ def read(folder):
             episode.rewards,
             episode.terminated,
         )
-        for checkpoint in dopamine.checkpoints(Place.at(folder), os.listdir(folder), 1)
-        for episode in dopamine.episodes(checkpoint)
+        for episode in found_in(folder)
+        if not isinstance(episode, Doubt)
     ]
 
 
@@ -94,6 +109,89 @@ def test_a_black_out_is_not_padding(tmp_path, dark, list_ends):
     for column in (episode.frames, episode.actions, episode.rewards):
         column[10 : 10 + dark] = 0
     assert_same_episodes(read(write_dopamine(tmp_path, [[episode]], list_ends)), [episode])
+
+
+def played(game, lengths):
+    """The emulator's own frames, logged as no-ops. The last episode ends; the others time out."""
+    console, episodes = load_console(game), []
+    for length in lengths:
+        frames = [frame for frame, *_ in itertools.islice(play(console, lambda ram: 2), length)]
+        episodes.append(Logged(np.stack(frames), np.zeros(length, int), np.zeros(length), False))
+    episodes[-1].terminated = True
+    return episodes
+
+
+def test_amidars_unlisted_time_outs_are_left_out_and_said_to_be(build, tmp_path, capfd):
+    before, hidden, after = (played("Amidar", each) for each in ([12], [20, 30], [14]))
+    logs = write_dopamine(tmp_path / "logs", [before + hidden + after])
+    store = build(game="Amidar", source=logs)
+    assert_same_episodes(stored_episodes(store), before + after)
+    assert "Left out 53 steps of checkpoint(s) 0" in capfd.readouterr().err
+    assert [note.kind for note in open_store(store).notes] == ["unknown_boundary"]
+    listed = write_dopamine(tmp_path / "listed", [before + hidden + after], list_ends=True)
+    assert_same_episodes(read(listed), before + hidden + after)
+
+
+@pytest.mark.parametrize("game", ["Breakout", "ElevatorAction"])
+def test_a_game_that_opens_lit_keeps_its_time_outs_and_black_outs(tmp_path, game):
+    episodes = played(game, [150, 160])
+    assert_same_episodes(read(write_dopamine(tmp_path, [episodes])), episodes)
+
+
+@pytest.mark.parametrize("dark", [slice(-2, None), slice(10, 13)], ids=["time-out", "own"])
+def test_darkness_that_may_or_may_not_be_padding_is_never_guessed_at(tmp_path, dark):
+    episodes = played("Breakout", [20, 30])
+    episodes[0].frames[dark] = 0
+    assert found_in(write_dopamine(tmp_path, [episodes])) == [Doubt("unknown_boundary", 0, 53)]
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 2**32 - 1), st.integers(25, 170), st.sampled_from([0, 0.2]))
+def test_without_add_count_dqn_replay_gives_the_same_episodes(seed, cursor, timed_out):
+    """Laps 48 and 49 and a final checkpoint, whose cursor falls anywhere."""
+    random, buffer = np.random.default_rng(seed), Buffer(200)
+    episodes = [
+        make_episode(random, length, random.random() >= timed_out, actions=18)
+        for length in random.integers(10, 30, 60)
+    ]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for row in itertools.islice(rows_of(episodes), 600 + cursor):
+            buffer.add_row(*row)
+            if buffer.count % 200 == 199:
+                buffer.save(folder, [0, 48, 49][buffer.count // 200])
+        buffer.save(folder, 50, count=cursor)
+        full, bare = ([e.key for e in read(f(folder))] for f in (Path, without_counts))
+    assert len(set(bare)) == len(bare) and set(bare) <= set(full)
+    # Only those that touch a file's last row or its cursor may be lost.
+    lost = [n for n, episode in enumerate(episodes) if episode.key in set(full) - set(bare)]
+    stops = np.cumsum([0, *(len(episode) + 3 for episode in episodes)])
+    for n in lost:
+        last = next((m for m in range(n, 60) if episodes[m].terminated), 59)
+        assert stops[n] % 200 == 199 or stops[last + 1] >= 600 + cursor - 3
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 2**32 - 1), st.lists(st.integers(25, 120), min_size=1, max_size=5))
+def test_without_add_count_overlapping_saves_give_no_false_or_repeated_episode(seed, gaps):
+    random, buffer, saves = np.random.default_rng(seed), Buffer(200), np.cumsum(gaps).tolist()
+    episodes = [make_episode(random, n, actions=18) for n in random.integers(10, 30, 60)]
+    with tempfile.TemporaryDirectory() as name:
+        for row in rows_of(episodes):
+            buffer.add_row(*row)
+            if buffer.count in saves:
+                buffer.save(Path(name), saves.index(buffer.count))
+        bare = [episode.key for episode in read(without_counts(Path(name)))]
+    assert len(set(bare)) == len(bare) and set(bare) <= {episode.key for episode in episodes}
+
+
+def test_a_final_checkpoint_alone_needs_its_count(build, tmp_path):
+    buffer = Buffer(100)
+    for row in rows_of(make_episodes([20] * 6)):
+        buffer.add_row(*row)
+    buffer.save(tmp_path / "logs", 50, count=38)
+    with pytest.raises(NoisydtError, match=r"Left out checkpoint\(s\) 50.* add_count"):
+        build(source=without_counts(tmp_path / "logs"))
 
 
 def test_a_pickle_is_never_run(tmp_path):

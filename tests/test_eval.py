@@ -10,7 +10,7 @@ import pytest
 from datasets_spec import NoisydtError
 from datasets_spec.noising import add_noise
 from datasets_spec.variants import CLEAN, Variant
-from eval import episodes
+from eval import episodes, scores
 from eval.protocols import Protocol, make_protocol
 from eval.scores import evaluate, summary
 from pipeline.build import build_dataset
@@ -34,12 +34,12 @@ def results(run, *arguments, **options):
 
 def test_the_papers_measure(run):
     found = results(run)
-    scores = [episode["score"] for episode in found["episodes"]]
+    points = [episode["score"] for episode in found["episodes"]]
     assert [episode["epoch"] for episode in found["episodes"]] == [1] * 5 + [2] * 5
-    assert found["mean"] == pytest.approx(statistics.mean(scores))
-    assert found["std"] == pytest.approx(statistics.pstdev(scores))
+    assert found["mean"] == pytest.approx(statistics.mean(points))
+    assert found["std"] == pytest.approx(statistics.pstdev(points))
     assert found["human_normalized"] == pytest.approx((found["mean"] - 1.7) / (30.5 - 1.7))
-    assert found["epochs"][1]["mean"] == pytest.approx(statistics.mean(scores[5:]))
+    assert found["epochs"][1]["mean"] == pytest.approx(statistics.mean(points[5:]))
     assert (found["protocol"], found["complete"]) == ("paper", True)
     assert len({episode["steps"] for episode in found["episodes"]}) > 5
 
@@ -145,6 +145,29 @@ def test_test_noise_is_the_pipelines_and_reaches_only_the_agent(run):
     noisy = first_screens(Variant("speckle", 1, 0.3))
     assert np.array_equal(noisy, add_noise(first_screens(CLEAN), "speckle", 0.3, seed=3))
     assert "saw shot noise of strength 60" in summary(evaluate(run, noise="shot", episodes=1))
+
+
+def test_a_run_that_resumes_meanwhile_is_scored_as_it_was(store, monkeypatch):
+    quick = {"protocol": "matched", "episodes": 2, "max_episode_steps": 100}
+    request = {"out": "run", "settings": TINY | {"learning_rate": 0.1, "warmup_actions": 0}}
+    paused = train(store, max_steps=1, **request)
+    before, play_all = results(paused, **quick), scores._play_all
+
+    def resume_first(*arguments):
+        train(store, max_steps=30, **request)
+        return play_all(*arguments)
+
+    monkeypatch.setattr(scores, "_play_all", resume_first)
+    assert results(paused, **quick) == before
+    assert results(paused, **quick)["episodes"] != before["episodes"]
+
+
+@pytest.mark.parametrize(("limit", "is_cut"), [(20, True), (5000, False)])
+def test_games_cut_short_get_no_human_normalised_score(run, limit, is_cut):
+    file = evaluate(run, episodes=1, max_episode_steps=limit)
+    found = json.loads(file.read_text())
+    assert {part["human_normalized"] is None for part in (found, *found["epochs"])} == {is_cut}
+    assert ("%" not in summary(file)) == is_cut
 
 
 def test_results_replace_only_results(run, store):

@@ -132,6 +132,52 @@ def test_rm_deletes_nothing_but_stores(build, tmp_path):
     assert foreign.exists() and invoke("verify", store).exit_code == 0
 
 
+@pytest.mark.parametrize(
+    "path",
+    [
+        "data/notes.txt",
+        "meta/my_labels/c.0",
+        "data/frames/c.0.0.0.bak",
+        "data/frames/c.99.0.0",
+        ".git/config",
+        "data/frames/.notes",
+    ],
+)
+def test_rm_keeps_a_store_with_anyones_file_in_it(build, path):
+    store = build()
+    (store / path).parent.mkdir(exist_ok=True)
+    (store / path).write_text("mine")
+    assert "is not part of the store" in invoke("rm", store).stderr
+    assert (store / path).read_text() == "mine" and invoke("verify", store).exit_code == 0
+
+
+def test_rm_follows_no_link(build, tmp_path):
+    store = build()
+    (tmp_path / "link.zarr").symlink_to(store)
+    assert invoke("rm", "link.zarr").exit_code == 0 and not (tmp_path / "link.zarr").is_symlink()
+    (store / "meta").rename(tmp_path / "elsewhere")
+    (store / "meta").symlink_to(tmp_path / "elsewhere")
+    assert invoke("rm", store).exit_code == 1 and invoke("verify", store).exit_code == 0
+
+
+@pytest.mark.parametrize("name", [".work-notes", ".work-clean"])
+def test_a_folder_is_not_ours_for_being_named_like_a_draft(build, name):
+    mine = build().parent / name / "store/thesis.tex"
+    mine.parent.mkdir(parents=True)
+    mine.touch()
+    assert invoke("rm", mine.parents[1]).exit_code == 1
+    build("shot", 0.5)
+    assert mine.exists() and ".work-notes" not in invoke("ls").stderr
+
+
+def test_rm_deletes_a_stopped_build(build, tmp_path, monkeypatch):
+    monkeypatch.setattr("pipeline.drafts.Draft.publish", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        build(source="sample", steps=100)
+    (work,) = tmp_path.glob("stores/*/*/.work-clean")
+    assert invoke("rm", work).exit_code == 0 and not list(tmp_path.glob("stores/*"))
+
+
 def test_ls_info_and_preview(build, source, monkeypatch):
     monkeypatch.setenv("LOGNAME", "ada\x1b[2J")
     store = build("speckle", 0.6)

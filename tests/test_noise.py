@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from datasets_spec import NoisydtError
 from datasets_spec.noising import add_noise
+from tests.shards import make_episodes, write_dopamine
 from tests.stores import arrays
 
 
@@ -80,3 +82,30 @@ def test_ratios_are_exact_and_nested(build, unit):
         for name in clean.keys() - {"data/frames", "data/noisy"}:
             assert np.array_equal(variant[name], clean[name])
         lower = mask
+
+
+@pytest.mark.parametrize(
+    ("noise", "strength"), [("gaussian", 4e-4), ("impulse", 1e-6), ("speckle", 1e-3)]
+)
+def test_a_strength_that_changes_no_pixel_is_refused(build, tmp_path, noise, strength):
+    frame = np.full((84, 84), 90, np.uint8)
+    assert np.array_equal(add_noise(frame, noise, strength, seed=0), frame)
+    with pytest.raises(NoisydtError, match="changes less than one pixel"):
+        build(noise, 1, strength=strength)
+    assert not (tmp_path / "stores").exists()
+
+
+@pytest.mark.parametrize(("noise", "strength"), [("gaussian", 1e-3), ("shot", 1e6)])
+def test_a_faint_strength_that_changes_pixels_is_kept(build, noise, strength):
+    faint, clean = (arrays(s)["data/frames"] for s in build(noise, "1,0", strength=strength))
+    assert (faint != clean).mean() > 1 / 84**2
+
+
+def test_no_store_is_called_noisy_with_the_clean_ones_frames(build, tmp_path):
+    (dark,) = make_episodes([5])
+    dark.frames[:] = 1
+    logs = write_dopamine(tmp_path / "logs", [[dark]])
+    for noise, ratio, strength in [("speckle", 1, 0.01), ("gaussian", 0.01, None)]:
+        with pytest.raises(NoisydtError, match="changes no pixel"):
+            build(noise, ratio, strength=strength, source=logs)
+    assert [path.name for path in tmp_path.glob("stores/Breakout/*/*")] == ["clean.zarr"]

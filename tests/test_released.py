@@ -2,22 +2,30 @@
 
 `released/0.1.0.tar.gz` is from commit e5dbb09: a store of two drawn episodes, and a study of one
 very narrow `fast` run, less its `state.pt`.
+
+`released/0.2.0.tar.gz` is from commit 25f260e: eight drawn episodes in both formats, their stores,
+a paused run and its results, a study and a tuning of the Dopamine files, and a study of the
+RL Unplugged ones (`parts`).
 """
 
 import json
+import shlex
 import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 
 from datasets_spec import NoisydtError, open_store
 from eval.scores import evaluate, summary
 from noisydt.studies.findings import read_findings
 from noisydt.studies.plans import open_study, plan_study
 from noisydt.studies.report import write_report
+from noisydt.studies.running import run_study
 from tests.stores import REPOSITORY
+from tests.test_commands import invoke, made
 from training.loop import train
 from training.recipes import Recipe
 from training.runs import default_folder, describe, open_run
@@ -28,8 +36,9 @@ NARROW = {"width": 4, "heads": 2, "epochs": 1, "epoch_updates": 20, "warmup_acti
 
 @pytest.fixture(autouse=True)
 def _unpacked(tmp_path):
-    with tarfile.open(REPOSITORY / "tests/released/0.1.0.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    for release, folder in [("0.1.0", tmp_path), ("0.2.0", tmp_path / "lab")]:
+        with tarfile.open(REPOSITORY / f"tests/released/{release}.tar.gz") as archive:
+            archive.extractall(folder, filter="data")
 
 
 def test_a_store_reads_whole():
@@ -83,3 +92,37 @@ def test_paper_runs_and_studies_keep_their_default_folders():
     assert plan_study(None, {"source": "sample"}).folder.name == "sample-paper-03a3b393"
     other = describe(open_store("clean.zarr"), "paper", Recipe(channels=8), 0)
     assert default_folder(other) != default_folder(config)
+
+
+def test_a_store_with_parts_of_episodes_opens_and_says_so_everywhere():
+    old = Path("lab/stores/Breakout/all-run1-seed0-bb07c45baf6e/clean.zarr")
+    assert len(open_store(old).load().episode_ends) == 8
+    trained = invoke("train", old, "--recipe=fast", "--max-steps=1")
+    scored = invoke("eval", "--episodes=1", "--max-episode-steps=5")
+    texts = [invoke("info", old).stdout, invoke("ls", "lab").stdout, trained.stderr, scored.stdout]
+    texts += [
+        Path(scored.stdout.splitlines()[-1]).read_text(),
+        write_report("lab/parts").read_text(),
+    ]
+    texts.append(summary(Path("lab/parts/results/Breakout/clean/seed0.json")))
+    assert all("parts of episodes" in text for text in texts)
+
+    command = json.loads(invoke("info", old, "--json").stdout)["command"]
+    new = open_store(made(*shlex.split(command)[1:], "--source=lab/unplugged"))
+    assert (new.episode_count, new.notes, open_store(old).episode_count) == (4, [], 8)
+    with pytest.raises(NoisydtError, match=r"parts of episodes.*never pooled"):
+        run_study("lab/parts", seeds=2, source="lab/unplugged", store="stores")
+
+
+def test_a_study_of_0_2_0_reports_with_todays_test_and_goes_on():
+    control, noisy = read_findings(open_study("lab/study")).games["Breakout"].values()
+    low, high = stats.ttest_ind(noisy.scores, control.scores, equal_var=False).confidence_interval()
+    assert noisy.comparison.margin == pytest.approx((high - low) / 2)
+    assert "parts of episodes" not in write_report("lab/study").read_text()
+    assert not run_study("lab/study", seeds=3, ratio=0, source="lab/dopamine", store="stores")[1]
+    assert len(read_findings(open_study("lab/study")).results) == 5
+
+
+def test_old_results_lose_a_human_normalised_score_of_games_cut_short():
+    assert json.loads(Path("lab/results.json").read_text())["human_normalized"] is not None
+    assert "%" not in summary(Path("lab/results.json"))

@@ -60,7 +60,7 @@ def test_longer_checkpoints_make_up_for_short_ones(build, tmp_path):
 def test_too_little_data_says_how_much_there_is(build, tmp_path):
     with pytest.raises(NoisydtError, match="has 1,500 steps"):
         build(steps=1501)
-    assert list((tmp_path / "stores").iterdir()) == []
+    assert list(tmp_path.glob("stores/Breakout")) == []
 
 
 def test_one_worker_and_two_give_the_same_arrays(build, tmp_path):

@@ -108,6 +108,20 @@ def test_the_data_can_vary_too(source, jobs):
     assert len({result["run"]["dataset"]["identity"] for result in results(folder).values()}) == 2
 
 
+@pytest.mark.parametrize(("steps", "is_new"), [(900, True), (1500, False), ("all", False)])
+def test_new_selections_are_claimed_only_if_the_episodes_differ(source, jobs, steps, is_new):
+    folder, _ = run_study(source=source, **SMALL | {"ratio": 0, "vary_data": True, "steps": steps})
+    page = write_report(folder).read_text()
+    assert ("selected anew" in page, "the same episodes" in page) == (is_new, not is_new)
+
+
+def test_cells_asked_for_one_by_one_get_the_whole_grids_controls():
+    for noise in ("gaussian", "shot", "impulse", "speckle"):
+        study = plan_study("study", {"game": "Pong", "noise": noise})
+        replace(study, sources={"Pong": "built"}).save()
+    assert set(open_study("study").trials) == set(plan_study(None, {"game": "Pong"}).trials)
+
+
 def test_more_seeds_redo_nothing_and_other_conditions_are_refused(finished, tmp_path, jobs):
     folder = shutil.copytree(finished, tmp_path / "copy")
     run_study(folder, seeds=3)

@@ -13,6 +13,7 @@ import torch
 
 from datasets_spec import NoisydtError, Store, open_store
 from datasets_spec.errors import whole_number
+from datasets_spec.notes import HOLDS_PARTS
 from datasets_spec.places import Location, require_outside_stores
 from datasets_spec.progress import duration_text, progress_bar, say
 from training import hardware
@@ -42,6 +43,8 @@ def train(
     chosen = make_recipe(recipe, store.game, settings or {})
     config = describe(store, recipe, chosen, seed)
     store.check_listing()
+    if HOLDS_PARTS in store.notes:
+        say(HOLDS_PARTS.text)
     device = hardware.best_device()
     config["pool_steps"] = hardware.pool_steps(device)
     folder = Path(out or default_folder(config)).expanduser().absolute()

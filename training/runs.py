@@ -5,7 +5,7 @@ import json
 import math
 import zipfile
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +64,8 @@ def default_folder(config: dict[str, Any]) -> Path:
 class Checkpoint:
     epoch: int
     updates: int
-    file: Path
+    # Read once: a run that resumes replaces the file of an epoch that had stopped early.
+    weights: dict[str, torch.Tensor] = field(compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,8 @@ class Run:
         while files and not files[-1].exists():
             files.pop()
         wanted = list(enumerate(files, start=1))[-1 if final_only else 0 :]
-        return [Checkpoint(epoch, self.load(file)["update"], file) for epoch, file in wanted]
+        loaded = ((epoch, self.load(file)) for epoch, file in wanted)
+        return [Checkpoint(epoch, saved["update"], saved["model"]) for epoch, saved in loaded]
 
     def save(self, file: Path, content: dict[str, Any]) -> None:
         buffer = io.BytesIO()  # torch would report a full disk as a RuntimeError

@@ -1,19 +1,18 @@
 """Reads a study's results, finished or not, into cells."""
 
 import csv
-import json
 import math
 from collections import defaultdict
 from dataclasses import asdict, dataclass, field, replace
 from importlib import resources
 from typing import Any
 
-from datasets_spec.errors import NoisydtError, require_version
+from datasets_spec.errors import NoisydtError
 from datasets_spec.games import MAX_EPISODE_STEPS, PAPER_GAMES
 from datasets_spec.noise import NOISES
 from datasets_spec.variants import CLEAN, Variant, parse_variants
-from eval import scores
 from eval.protocols import protocol_name
+from eval.scores import read_results
 from noisydt.studies.inference import Comparison, compare
 from noisydt.studies.plans import Conditions, Study, Trial
 from training.recipes import Recipe, make_recipe
@@ -47,6 +46,18 @@ class Findings:
     @property
     def is_sample(self) -> bool:
         return self.study.request["source"] == "sample" or any(r["sample"] for r in self.results)
+
+    @property
+    def selects_anew(self) -> bool:
+        """Whether `--vary-data` gave each seed other episodes, and not only their order."""
+        conditions = self.study.conditions
+        if conditions.steps == "all" and self.study.request["source"] != "sample":
+            return False
+        seeds: dict[object, set[int]] = defaultdict(set)
+        for result in self.results:
+            data = result["run"]["dataset"]
+            seeds[data["game"], data["steps"], *data["return_percentiles"]].add(result["seed"])
+        return conditions.vary_data and all(len(alike) == 1 for alike in seeds.values())
 
     @property
     def warnings(self) -> list[str]:
@@ -136,8 +147,7 @@ def _read(findings: Findings, trial: Trial, noise: str | None) -> Result | None:
     if not file.exists():
         return None
     try:
-        result = json.loads(file.read_bytes())
-        require_version(result["format_version"], scores.FORMAT_VERSION, str(file))
+        result = read_results(file)
         problem = _mismatch(findings, trial, noise, result)
     except (ValueError, KeyError, TypeError):
         problem = "it is damaged"

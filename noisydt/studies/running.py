@@ -10,6 +10,7 @@ from typing import Any
 
 from datasets_spec import NoisydtError, open_store
 from datasets_spec.errors import explain
+from datasets_spec.notes import HOLDS_PARTS
 from datasets_spec.places import Location, Place
 from datasets_spec.progress import progress_bar, say
 from datasets_spec.variants import CLEAN
@@ -19,6 +20,7 @@ from noisydt.studies.jobs import run_job
 from noisydt.studies.plans import PLAN_FILE, Study, Trial, open_study, plan_study, printable_source
 from pipeline import sample
 from pipeline.build import build_variants
+from pipeline.ledger import Ledger
 from pipeline.sources import find_source
 
 
@@ -60,6 +62,8 @@ def run_study(
     study = replace(study, test_noises=study.merged().test_noises)
     left = [trial for trial in study.trials if missing_results(study, trial)]
     say(f"{len(study.trials)} runs in {study.folder}, of which {len(left)} are still to do.")
+    if study.conditions.vary_data and not read_findings(study).selects_anew:
+        say("Every seed gets the same episodes: --vary-data changes only their order and noise.")
     if left:
         say(estimate(study, left))
     if dry_run:
@@ -85,6 +89,8 @@ def run_trials(study: Study, means: Means, started: Callable[[Path], None]) -> d
 
     with _executors(means.scheduler) as (trainer, evaluator):
         _require_same_source(study, means)
+        if untrained:
+            _require_whole_episodes(study)
         study.save()
         started(study.folder)
         stores = _build_stores(study, untrained, means, fail)
@@ -128,12 +134,23 @@ def _require_same_source(study: Study, means: Means) -> None:
     old, new = open_study(study.folder), means.source_of(study)
     if old.request["source"] != study.request["source"]:
         for game, fingerprint in old.sources.items():
-            run = study.conditions.replay_run
-            if sample.is_named(new) or find_source(new, game, run).fingerprint() != fingerprint:
+            run, ledger = study.conditions.replay_run, Ledger(Place.at(study.request["store"]))
+            if (
+                sample.is_named(new)
+                or find_source(new, game, run).fingerprint(ledger) != fingerprint
+            ):
                 raise NoisydtError(
                     f"{study.folder} is a study of {old.request['source']}, and results from "
                     "other shards are never pooled. Give another --out."
                 )
+
+
+def _require_whole_episodes(study: Study) -> None:
+    if HOLDS_PARTS.text in read_findings(study.merged()).warnings:
+        raise NoisydtError(
+            f"{study.folder} was trained on parts of episodes, by noisydt 0.2.0 or earlier, and "
+            "such results are never pooled with new ones. Give another --out."
+        )
 
 
 def _eval_calls(study: Study, trial: Trial) -> list[dict[str, Any]]:

@@ -30,13 +30,21 @@ def _title(findings: Findings, text: str) -> str:
     return text + " (sample data)" * findings.is_sample
 
 
+def _selection(findings: Findings) -> str:
+    if not findings.study.conditions.vary_data:
+        return f"seed {findings.study.conditions.seed}"
+    if findings.selects_anew:
+        return "selected anew for each seed"
+    return "the same episodes for each seed, with their own order and noise"
+
+
 def overview(findings: Findings) -> Table:
     study, conditions = findings.study, findings.study.conditions
     rows = {
         "Runs finished": f"{len(findings.results)} of {len(study.trials)}",
         "Source": study.request["source"],
         "Data": f"{conditions.steps} steps, unit {conditions.unit}, "
-        + ("selected anew for each seed" if conditions.vary_data else f"seed {conditions.seed}")
+        + _selection(findings)
         + (f", strength {conditions.strength:g}" if conditions.strength else ""),
         "Recipe": " ".join(
             [conditions.recipe, *(f"{k}={v}" for k, v in conditions.settings.items())]
@@ -150,8 +158,10 @@ def across_games(findings: Findings) -> Table:
     rows = []
     for variant in findings.games[games[0]] if games else ():
         cells = [findings.games[game].get(variant, Cell()) for game in games]
-        if runs := min(len(cell.results) for cell in cells):
-            scores = [[result["human_normalized"] for result in cell.results] for cell in cells]
+        scores = [[result["human_normalized"] for result in cell.results] for cell in cells]
+        if any(None in each for each in scores):
+            rows.append([label(variant), NOT_YET, "games cut short", NOT_YET])
+        elif runs := min(map(len, scores)):
             middle, interval = interquartile_mean(scores)
             span = f"{interval[0]:.1%} to {interval[1]:.1%}" if interval else NOT_YET
             rows.append([label(variant), str(runs), f"{middle:.1%}", span])

@@ -1,0 +1,57 @@
+"""What a reader could not establish about a checkpoint, and how a store words it."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from datasets_spec.notes import Note
+
+TEXTS = {
+    "unknown_boundary": (
+        "Left out {steps:,} steps of checkpoint(s) {numbers}: black frames hide whether an episode "
+        "timed out there. The episode_end_indices files would tell."
+    ),
+    "unknown_cursor": (
+        "Left out checkpoint(s) {numbers}: from number 50 on, a buffer mixes new rows with old "
+        "ones. Its add_count file, or the checkpoint before it, would tell them apart."
+    ),
+    "no_count": (
+        "Checkpoint(s) {numbers} have no add_count, and were read as DQN-Replay wrote them."
+    ),
+    "no_checksum": (
+        "Checkpoint(s) {numbers} were gunzipped, so no checksum shows that they are undamaged."
+    ),
+    "excerpt": (
+        "File(s) {numbers} hold lone episodes picked from other checkpoints. Only their own last "
+        "step shows that they ended."
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Doubt:
+    kind: str
+    checkpoint: int
+    steps: int = 0
+
+
+def as_notes(doubts: Iterable[Doubt]) -> list[Note]:
+    by_kind = defaultdict(list)
+    for doubt in doubts:
+        by_kind[doubt.kind].append(doubt)
+    return [
+        Note(
+            kind,
+            TEXTS[kind].format(
+                numbers=_ranges({doubt.checkpoint for doubt in alike}),
+                steps=sum(doubt.steps for doubt in alike),
+            ),
+        )
+        for kind, alike in by_kind.items()
+    ]
+
+
+def _ranges(numbers: set[int]) -> str:
+    firsts = sorted(number for number in numbers if number - 1 not in numbers)
+    lasts = sorted(number for number in numbers if number + 1 not in numbers)
+    return ", ".join(f"{a}-{b}" if a < b else f"{a}" for a, b in zip(firsts, lasts, strict=True))

@@ -1,0 +1,47 @@
+"""RL Unplugged as TensorFlow Datasets prepares it: the same records, under other names.
+
+A checkpoint is a split, in one or more files that are not compressed.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Generator, Iterable
+
+from datasets_spec.places import Place
+from pipeline import unplugged
+from pipeline.doubts import Doubt
+from pipeline.ledger import Ledger
+from pipeline.shards import Checkpoint, LoggedEpisode
+
+NAME = "rlds"
+FRAMES_PER_PIECE = unplugged.FRAMES_PER_PIECE
+FILE = re.compile(r"rlu_atari_checkpoints(?:_ordered)?-checkpoint_(\d+)\.tfrecord-\d+-of-\d+")
+KEYS = unplugged.Keys(
+    frames="steps/observation",
+    actions="steps/action",
+    rewards="steps/reward",
+    discounts="steps/discount",
+    checkpoint="checkpoint_id",
+    index="episode_id",
+)
+
+stamp = unplugged.stamp
+decode_piece = unplugged.decode_piece
+
+
+def runs(names: Iterable[str]) -> set[int | None]:
+    """Only the folder's name tells the run."""
+    return {None for name in names if FILE.fullmatch(name)}
+
+
+def checkpoints(folder: Place, names: Iterable[str], run: int) -> list[Checkpoint]:
+    splits: dict[int, dict[str, Place]] = defaultdict(dict)
+    for name in sorted(names):
+        if match := FILE.fullmatch(name):
+            files = splits[int(match[1])]
+            files[name if files else "observation"] = folder / name
+    return [Checkpoint(number, splits[number]) for number in sorted(splits)]
+
+
+def episodes(checkpoint: Checkpoint, ledger: Ledger) -> Generator[LoggedEpisode | Doubt]:
+    return unplugged.whole_episodes(checkpoint, KEYS)
