@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from benchmarks import inputs
-from benchmarks.data import ONE, build, one_variant
+from benchmarks.data import ONE, build, checked_root, later_selection, one_variant
 from benchmarks.measure import fresh, metrics, noisydt, report, seconds_of
 from datasets_spec import open_store
 from eval.emulator import Game
@@ -95,10 +95,11 @@ def precision() -> None:
 
 
 def scale() -> None:
-    one, large = one_variant(), build(inputs.dopamine(), fresh("scratch"), *ONE, "--steps=5M")
+    one, later = one_variant(), later_selection()
+    large = build(inputs.dopamine(), checked_root("scratch"), *ONE, "--steps=5M")
     report(
         "5 million steps",
-        f"{large.seconds:.0f} s, {large.seconds / one.seconds:.1f}× 500k, {large.gigabytes:.2f} GB",
+        f"{large.seconds:.0f} s, {large.seconds / later.seconds:.1f}× 500k, {large.gigabytes:.2f} GB",
     )
     # Long enough to use up the first pool and load the second.
     small, pooled = (train(done.path, 5000, "--recipe=fast") for done in (one, large))

@@ -38,6 +38,11 @@ def checked_root(name: str) -> Path:
     return inputs.FOLDER / name
 
 
+@cache
+def later_selection() -> Done:
+    return build(inputs.dopamine(), checked_root("scratch"), *ONE, "--seed=1")
+
+
 def published_way() -> float:
     """30 whole checkpoints, then float64 noise on 300,000 stacks: a part of each, scaled."""
     with gzip.open(inputs.dopamine() / "$store$_observation_ckpt.0.gz") as file:
@@ -71,7 +76,7 @@ def dataset() -> None:
         "one variant, RL Unplugged", build(inputs.unplugged(), fresh("scratch"), *ONE)
     )
     against_published("Dopamine, first build", one_variant())
-    one = build(inputs.dopamine(), checked_root("scratch"), *ONE, "--seed=1")
+    one = later_selection()
     against_published("Dopamine, a later selection", one)
     grid = build(inputs.dopamine(), checked_root("scratch"), "--noise=all", "--ratio=all")
     folder = Path(grid.path).parent

@@ -219,13 +219,11 @@ def _notes(run: Run, protocol: Protocol, updates: int, episodes: list[Episode]) 
         )
     notes += range_notes(run, protocol, [protocol.target])
     if cut := sum(not episode.terminated for episode in episodes):
-        shortened = f", lowered from {MAX_EPISODE_STEPS:,}" * (
-            protocol.max_steps < MAX_EPISODE_STEPS
-        )
-        notes.append(
-            f"{cut} episode(s) hit the limit of {protocol.max_steps:,} steps{shortened}. "
-            "Their scores are not those of whole games."
-        )
+        if protocol.max_steps < MAX_EPISODE_STEPS:
+            meaning = f"lowered from {MAX_EPISODE_STEPS:,}. Their scores are not of whole games"
+        else:
+            meaning = "the standard 30 minutes of play"
+        notes.append(f"{cut} episode(s) hit the limit of {protocol.max_steps:,} steps, {meaning}.")
     return notes
 
 

@@ -202,7 +202,7 @@ class _Download(io.RawIOBase):
         return b""
 
     def _connect(self) -> Any:
-        length = min(max(self._position // 3, 1 << 19), 1 << 25)
+        length = min(max(self._position // 4, 1 << 19), 1 << 25)
         last = int(min(self._position + length, self._stop)) - 1
         response = self._place.request("GET", f"{self._position}-{last}")
         self._versions.add(_version(response.headers))
