@@ -99,7 +99,7 @@ def scale() -> None:
     large = build(inputs.dopamine(), checked_root("scratch"), *ONE, "--steps=5M")
     report(
         "5 million steps",
-        f"{large.seconds:.0f} s, {large.seconds / later.seconds:.1f}× 500k, {large.gigabytes:.2f} GB",
+        f"{large.seconds:.0f} s, {large.seconds / later.seconds:.1f}×, {large.gigabytes:.2f} GB",
     )
     # Long enough to use up the first pool and load the second.
     small, pooled = (train(done.path, 5000, "--recipe=fast") for done in (one, large))

@@ -17,7 +17,7 @@ from datasets_spec.variants import CLEAN, Choice, Variant, parse_variants
 from pipeline import sample
 from pipeline.drafts import Draft
 from pipeline.ledger import Ledger
-from pipeline.request import Selection, parse_steps
+from pipeline.request import RECORDED_SELECTION_VERSION, Selection, parse_steps
 from pipeline.sources import PUBLIC_SOURCE, Source, find_source
 
 
@@ -58,7 +58,9 @@ def build_variants(
     if sample.is_named(location):
         # Each seed records its own games, so there is no need for a wider head to draw from.
         run, fingerprint = replay_run or 1, sample.fingerprint()
-        selection = Selection(game, step_count, seed, 1.0, run, True, fingerprint)
+        selection = Selection(
+            game, step_count, seed, 1.0, run, True, fingerprint, RECORDED_SELECTION_VERSION
+        )
     else:
         found = find_source(location, game, replay_run)
         fingerprint = found.fingerprint(Ledger(root))

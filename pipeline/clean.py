@@ -17,7 +17,7 @@ from pipeline.chunks import TASK_FRAMES, CleanTask, write_clean
 from pipeline.doubts import as_notes
 from pipeline.drafts import Draft
 from pipeline.ledger import Ledger
-from pipeline.request import SELECTION_VERSION, Selection
+from pipeline.request import Selection
 from pipeline.runner import Runner
 from pipeline.screens import game_opening_with
 from pipeline.selection import choose, even_share
@@ -77,7 +77,7 @@ def build_clean(
         "steps": steps,
         "episodes": len(episodes),
         "sample": selection.is_sample,
-        "selection_version": SELECTION_VERSION,
+        "selection_version": selection.version,
         "selection": {
             "steps": selection.steps or "all",
             "seed": selection.seed,

@@ -1,7 +1,7 @@
 """What decides which episodes are in a store, checked and named."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from decimal import Decimal
 
 from datasets_spec.errors import NoisydtError
@@ -9,6 +9,7 @@ from datasets_spec.layout import digest
 
 # Raise this when a change makes the same request give other episodes or other noise.
 SELECTION_VERSION = 2
+RECORDED_SELECTION_VERSION = 1  # of the `sample` source, which no reader's fault has touched
 MAX_STEPS = 2**31 - 1
 
 
@@ -21,11 +22,13 @@ class Selection:
     replay_run: int
     is_sample: bool
     fingerprint: str
+    version: int = SELECTION_VERSION
 
     @property
     def name(self) -> str:
         readable = f"{self.steps or 'all'}-run{self.replay_run}-seed{self.seed}"
-        unique = digest([SELECTION_VERSION, vars(self)])[:12]
+        facts = asdict(self)
+        unique = digest([facts.pop("version"), facts])[:12]
         return f"{'sample-' if self.is_sample else ''}{readable}-{unique}"
 
 

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import filelock
 import numpy as np
@@ -14,6 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from datasets_spec import NoisydtError, open_store
 from tests.conftest import TINY
+from tests.shards import Logged, write_dopamine
 from tests.stores import COMMAND, arrays, flip_a_bit
 from training.batches import IGNORED, Batches
 from training.loop import train
@@ -157,3 +159,18 @@ def test_divergence_is_an_error_and_leaves_no_checkpoint(store, tmp_path):
 def test_the_paper_recipe_says_how_long_it_will_take(store, capsys):
     train(store, max_steps=1, settings=SHORT)
     assert "RECIPE=fast" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("recipe", ["paper", "fast"])
+def test_training_learns_an_action_that_takes_both_the_screen_and_the_return(build, recipe):
+    random, episodes = np.random.default_rng(0), []
+    for good in [0, 1] * 20:
+        sides = random.integers(2, size=12)
+        frames = np.zeros((12, 84, 84), np.uint8)
+        frames[sides == 0, 20:60, :30] = frames[sides == 1, 20:60, -30:] = 200
+        episodes.append(Logged(frames, 2 * good + sides, np.float32([0] * 11 + [good])))
+    store = build(source=write_dopamine(Path("logs"), [episodes]))
+    small = {"context": 1, "layers": 1, "width": 32, "channels": 4, "batch_size": 32}
+    short = {"epochs": 1, "epoch_updates": 200, "warmup_actions": 0, "learning_rate": 0.003}
+    # Either input alone leaves a loss of ln 2.
+    assert metrics(train(store, recipe, settings=small | short))[-1]["loss"] < 0.1
