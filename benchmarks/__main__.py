@@ -3,8 +3,8 @@ import os
 
 from benchmarks import agents, data, inputs, recipes, samples, verdicts
 from benchmarks.measure import report
-from datasets_spec.machine import usable_cores
-from training.hardware import best_device
+from datasets_spec.support.machine import usable_cores
+from noisydt.training.hardware import best_device
 
 sections = {
     "dataset": data.dataset,

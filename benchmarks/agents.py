@@ -11,10 +11,10 @@ from benchmarks import inputs
 from benchmarks.data import ONE, build, checked_root, later_selection, one_variant
 from benchmarks.measure import fresh, metrics, noisydt, report, seconds_of
 from datasets_spec import open_store
-from eval.emulator import Game
-from eval.protocols import make_protocol
-from tests.plain_model import plain_logits
-from training.runs import open_run
+from noisydt.eval.emulator import Game
+from noisydt.eval.protocols import make_protocol
+from noisydt.training.runs import open_run
+from oracles.plain_model import plain_logits
 
 
 def train(store: str, updates: int, *options: str):

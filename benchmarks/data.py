@@ -14,8 +14,8 @@ from benchmarks import inputs
 from benchmarks.measure import Done, fresh, median_seconds, noisydt, report, seconds_of
 from datasets_spec import open_store
 from datasets_spec.windows import stack_rows
-from pipeline.ledger import FOLDER
-from tests.server import Habits, serving
+from noisydt.pipeline.sources.ledger import FOLDER
+from oracles.server import Habits, serving
 
 ONE = ("--noise=speckle", "--ratio=0.6")
 

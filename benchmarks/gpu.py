@@ -12,14 +12,14 @@ from torch.nn import functional as F
 
 from benchmarks.measure import metrics, report, seconds_of
 from datasets_spec import open_store
-from eval.scores import evaluate
-from tests.plain_model import plain_logits
-from training.batches import Batches
-from training.hardware import best_device
-from training.loop import train
-from training.model import DecisionTransformer
-from training.recipes import Recipe
-from training.update import Updater
+from noisydt.eval.scores import evaluate
+from noisydt.training.batches import Batches
+from noisydt.training.hardware import best_device
+from noisydt.training.loop import train
+from noisydt.training.model import DecisionTransformer
+from noisydt.training.recipes import Recipe
+from noisydt.training.update import Updater
+from oracles.plain_model import plain_logits
 
 
 def new_model(store, recipe, device):

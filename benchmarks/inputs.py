@@ -13,8 +13,8 @@ import numpy as np
 from isal import isal_zlib
 
 from datasets_spec import open_store
-from pipeline.build import build_dataset
-from tests.shards import Logged, example, save_array, tfrecord
+from noisydt.pipeline.build import build_dataset
+from oracles.shards import Logged, example, save_array, tfrecord
 
 FOLDER = Path(os.environ.get("NOISYDT_BENCH", ".bench")).absolute()
 GAME, CAPACITY, CHECKPOINTS = "Seaquest", 1_000_000, 50

@@ -4,8 +4,8 @@ import numpy as np
 
 from benchmarks.measure import report
 from datasets_spec.games import load_console
-from pipeline.players import SCRIPTED, make_player
-from pipeline.recorder import play
+from noisydt.pipeline.sample.players import SCRIPTED, make_player
+from noisydt.pipeline.sample.recorder import play
 
 
 def players() -> None:

@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from datasets_spec import layout
+from datasets_spec.games import GAMES
 from datasets_spec.noise import NOISES
-from datasets_spec.places import Place
+from datasets_spec.support.places import Place
 
 _NUMBER = r"[\d.e+-]+"
 _VARIANT = rf"clean|({'|'.join(NOISES)})-{_NUMBER}(-strength{_NUMBER})?(-frame)?"
@@ -64,3 +65,11 @@ def _contents(place: Place) -> dict[str, bool]:
             relative = os.path.relpath(path, place.url) + ("/" if name in folders else "")
             found[relative] = bool(pattern.fullmatch(relative)) and not os.path.islink(path)
     return found
+
+
+def prune_above(store: Place) -> None:
+    """Deletes the folders of its selection and its game, if they are now empty."""
+    if store.is_local and store.parent.parent.name in GAMES:
+        with suppress(OSError):
+            os.rmdir(store.parent.url)
+            os.rmdir(store.parent.parent.url)

@@ -15,7 +15,7 @@ from datasets_spec.errors import DamagedStoreError, NoisydtError, require_versio
 from datasets_spec.games import FRAME_SHAPE
 from datasets_spec.layout import CHUNK_FRAMES, FRAMES
 from datasets_spec.notes import Note, store_notes
-from datasets_spec.places import Location, Place
+from datasets_spec.support.places import Location, Place
 from datasets_spec.variants import CLEAN, Variant
 from datasets_spec.windows import Steps
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from datasets_spec.errors import NoisydtError
-from datasets_spec.places import Place
+from datasets_spec.support.places import Place
 from datasets_spec.variants import Choice, words
-from eval.episodes import Episode
-from eval.protocols import Protocol, range_notes
-from training.runs import Run
+from noisydt.eval.episodes import Episode
+from noisydt.eval.protocols import Protocol, range_notes
+from noisydt.training.runs import Run
 
 QUARTILES = slice(0, 101, 25)
 MIN_TARGETS, MAX_TARGETS = 3, 100

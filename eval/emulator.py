@@ -8,7 +8,7 @@ from ale_py.vector_env import AtariVectorEnv
 from numpy.typing import NDArray
 
 from datasets_spec.games import FRAME_SKIP, rom_id
-from eval.protocols import Protocol
+from noisydt.eval.protocols import Protocol
 
 FULL_COLOUR = {"grayscale": False, "img_height": 210, "img_width": 160}
 

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datasets_spec.variants import CLEAN
-from eval.emulator import Game
-from eval.policy import Policy
-from eval.protocols import Protocol
+from noisydt.eval.emulator import Game
+from noisydt.eval.policy import Policy
+from noisydt.eval.protocols import Protocol
 
 
 @dataclass

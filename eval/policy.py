@@ -7,7 +7,7 @@ from torch import Tensor
 
 from datasets_spec.games import FRAME_SHAPE
 from datasets_spec.windows import BLANK, STACK, stack_rows
-from training.model import LAST_TOKEN, DecisionTransformer
+from noisydt.training.model import LAST_TOKEN, DecisionTransformer
 
 
 class Policy:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datasets_spec.errors import NoisydtError
 from datasets_spec.games import MAX_EPISODE_STEPS, PAPER_GAMES, STICKY_ACTIONS
 from datasets_spec.variants import CLEAN, Variant
-from training.model import return_range
-from training.runs import Run
+from noisydt.training.model import return_range
+from noisydt.training.runs import Run
 
 PROTOCOLS = ("paper", "matched")
 MATCHED_PERCENTILE = 95

@@ -12,15 +12,15 @@ from datasets_spec.errors import NoisydtError, require_version, whole_number
 from datasets_spec.games import CHANGED_ROMS, MAX_EPISODE_STEPS, PAPER_GAMES
 from datasets_spec.layout import digest
 from datasets_spec.notes import HOLDS_PARTS, holds_parts
-from datasets_spec.places import Location, Place, output_file
-from datasets_spec.progress import progress_bar, say
+from datasets_spec.support.places import Location, Place, output_file
+from datasets_spec.support.terminal import progress_bar, say
 from datasets_spec.variants import CLEAN, Choice, parse_variants
-from eval.curves import choose_targets, curve_lines, describe_curve, write_plot
-from eval.episodes import Episode, play
-from eval.policy import Policy
-from eval.protocols import Protocol, make_protocol, range_notes
-from training.hardware import best_device, side_by_side, uses_bfloat16
-from training.runs import Checkpoint, Run, open_run
+from noisydt.eval.curves import choose_targets, curve_lines, describe_curve, write_plot
+from noisydt.eval.episodes import Episode, play
+from noisydt.eval.policy import Policy
+from noisydt.eval.protocols import Protocol, make_protocol, range_notes
+from noisydt.training.hardware import best_device, side_by_side, uses_bfloat16
+from noisydt.training.runs import Checkpoint, Run, open_run
 
 FORMAT_VERSION = 1
 GROUP_EPISODES = 16
@@ -83,7 +83,7 @@ def evaluate(
         write_plot(plot_file, results)
         say(f"The curve: {plot_file}")
     if video_file:
-        from eval.video import write_video  # slow to import
+        from noisydt.eval.video import write_video  # slow to import
 
         # The median episode: the best one would flatter the agent.
         typical = sorted(played[checkpoints[-1]], key=lambda e: e.score)[episodes // 2]

@@ -5,10 +5,10 @@ from pathlib import Path
 import av
 
 from datasets_spec.games import FRAME_SKIP
-from datasets_spec.places import Place
-from eval.emulator import FULL_COLOUR, Game
-from eval.episodes import Episode
-from eval.protocols import Protocol
+from datasets_spec.support.places import Place
+from noisydt.eval.emulator import FULL_COLOUR, Game
+from noisydt.eval.episodes import Episode
+from noisydt.eval.protocols import Protocol
 
 ZOOM = 2
 

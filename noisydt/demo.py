@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from datasets_spec.progress import say
-from eval.scores import evaluate
+from datasets_spec.support.terminal import say
+from noisydt.eval.scores import evaluate
 from noisydt.pictures import noises_figure
+from noisydt.pipeline.build import build_dataset
 from noisydt.recent import remember
-from pipeline.build import build_dataset
-from training.loop import train
+from noisydt.training.loop import train
 
 
 def run_demo(folder: Path) -> Path:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from datasets_spec import NoisydtError, Store, open_store
-from datasets_spec.catalog import find_stores, find_unfinished
 from datasets_spec.notes import HOLDS_PARTS
-from datasets_spec.places import Place
-from datasets_spec.progress import say, size_text
+from datasets_spec.support.places import Place
+from datasets_spec.support.terminal import say, size_text
+from noisydt.catalog import find_stores, find_unfinished
 
 
 def describe(store: Store) -> dict[str, Any]:

@@ -14,10 +14,10 @@ from datasets_spec.games import load_console
 from datasets_spec.layout import SUFFIX
 from datasets_spec.noise import NOISES
 from datasets_spec.noising import add_noise
-from datasets_spec.progress import say
+from datasets_spec.support.terminal import say
 from datasets_spec.variants import CLEAN
-from pipeline.players import make_player
-from pipeline.recorder import play
+from noisydt.pipeline.sample.players import make_player
+from noisydt.pipeline.sample.recorder import play
 
 PREVIEW_FRAMES = 5
 

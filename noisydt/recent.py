@@ -6,9 +6,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 from datasets_spec.errors import NoisydtError
-from datasets_spec.machine import user_name
-from datasets_spec.places import Place
-from datasets_spec.progress import say
+from datasets_spec.support.machine import user_name
+from datasets_spec.support.places import Place
+from datasets_spec.support.terminal import say
 
 MADE_BY = {"dataset": "dataset", "run": "train", "study": "study"}
 

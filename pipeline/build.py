@@ -6,19 +6,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from datasets_spec.catalog import prune_above
 from datasets_spec.errors import BadShardError, NoisydtError, whole_number
 from datasets_spec.games import parse_game
-from datasets_spec.machine import usable_cores
-from datasets_spec.places import Location, Place
-from datasets_spec.progress import say
+from datasets_spec.ownership import prune_above
 from datasets_spec.reader import open_store
+from datasets_spec.support.machine import usable_cores
+from datasets_spec.support.places import Location, Place
+from datasets_spec.support.terminal import say
 from datasets_spec.variants import CLEAN, Choice, Variant, parse_variants
-from pipeline import sample
-from pipeline.drafts import Draft
-from pipeline.ledger import Ledger
-from pipeline.request import RECORDED_SELECTION_VERSION, Selection, parse_steps
-from pipeline.sources import PUBLIC_SOURCE, Source, find_source
+from noisydt.pipeline.drafts import Draft
+from noisydt.pipeline.request import RECORDED_SELECTION_VERSION, Selection, parse_steps
+from noisydt.pipeline.sample import record as sample
+from noisydt.pipeline.sources.find import PUBLIC_SOURCE, Source, find_source
+from noisydt.pipeline.sources.ledger import Ledger
 
 
 def build_dataset(
@@ -102,9 +102,9 @@ def _build(
     flags: tuple[str, ...],
 ) -> None:
     # Beam and Numba take over a second to import, which an existing store should not cost.
-    from pipeline.clean import build_clean
-    from pipeline.noisy import build_noisy
-    from pipeline.runner import Runner
+    from noisydt.pipeline.clean import build_clean
+    from noisydt.pipeline.noisy import build_noisy
+    from noisydt.pipeline.runner import Runner
 
     runner = Runner(workers, flags)
     runner.check()

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from datasets_spec import layout
 from datasets_spec.layout import CHUNK_FRAMES, FRAMES
 from datasets_spec.noising import add_noise
-from datasets_spec.places import Place
 from datasets_spec.reader import read_checked
+from datasets_spec.support.places import Place
 from datasets_spec.variants import Variant
-from pipeline.drafts import Draft
-from pipeline.spool import SpooledFrames
+from noisydt.pipeline.drafts import Draft
+from noisydt.pipeline.spool import SpooledFrames
 
 TASK_FRAMES = 8 * CHUNK_FRAMES
 

@@ -12,18 +12,18 @@ from datasets_spec import layout
 from datasets_spec.errors import BadShardError
 from datasets_spec.games import action_count
 from datasets_spec.notes import Note
-from pipeline import sample
-from pipeline.chunks import TASK_FRAMES, CleanTask, write_clean
-from pipeline.doubts import as_notes
-from pipeline.drafts import Draft
-from pipeline.ledger import Ledger
-from pipeline.request import Selection
-from pipeline.runner import Runner
-from pipeline.screens import game_opening_with
-from pipeline.selection import choose, even_share
-from pipeline.sources import Source, require_game
-from pipeline.spool import Head, SpooledFrames, SpoolIndex, spool
-from pipeline.web import STREAMS
+from noisydt.pipeline.chunks import TASK_FRAMES, CleanTask, write_clean
+from noisydt.pipeline.drafts import Draft
+from noisydt.pipeline.request import Selection
+from noisydt.pipeline.runner import Runner
+from noisydt.pipeline.sample import record as sample
+from noisydt.pipeline.selection import choose, even_share
+from noisydt.pipeline.sources.doubts import as_notes
+from noisydt.pipeline.sources.find import Source, require_game
+from noisydt.pipeline.sources.ledger import Ledger
+from noisydt.pipeline.sources.screens import game_opening_with
+from noisydt.pipeline.sources.web import STREAMS
+from noisydt.pipeline.spool import Head, SpooledFrames, SpoolIndex, spool
 
 
 @dataclass(frozen=True)

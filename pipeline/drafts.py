@@ -18,9 +18,9 @@ from typing import Any
 
 from datasets_spec import layout
 from datasets_spec.errors import NoisydtError
-from datasets_spec.machine import user_name
 from datasets_spec.ownership import delete_own_files
-from datasets_spec.places import Place
+from datasets_spec.support.machine import user_name
+from datasets_spec.support.places import Place
 from datasets_spec.variants import Variant
 
 

@@ -6,9 +6,9 @@ from functools import partial
 from datasets_spec import layout
 from datasets_spec.errors import NoisydtError
 from datasets_spec.reader import Store
-from pipeline.chunks import TASK_FRAMES, NoisyJob, NoisyTask, chunks_of, twins, write_noisy
-from pipeline.drafts import Draft
-from pipeline.runner import Runner
+from noisydt.pipeline.chunks import TASK_FRAMES, NoisyJob, NoisyTask, chunks_of, twins, write_noisy
+from noisydt.pipeline.drafts import Draft
+from noisydt.pipeline.runner import Runner
 
 
 def build_noisy(drafts: list[Draft], clean: Store, runner: Runner) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from datasets_spec import errors
-from datasets_spec.progress import progress_bar
+from datasets_spec.support.terminal import progress_bar
 
 Task = TypeVar("Task")
 

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from datasets_spec.errors import BadShardError
 from datasets_spec.games import MAX_EPISODE_STEPS
-from datasets_spec.places import Place
-from pipeline.doubts import Doubt
-from pipeline.ledger import Ledger
-from pipeline.shards import Checkpoint, LoggedEpisode, corrupt
-from pipeline.sources import FORMATS
+from datasets_spec.support.places import Place
+from noisydt.pipeline.sources.doubts import Doubt
+from noisydt.pipeline.sources.find import FORMATS
+from noisydt.pipeline.sources.ledger import Ledger
+from noisydt.pipeline.sources.shards import Checkpoint, LoggedEpisode, corrupt
 
 
 @dataclass(frozen=True)

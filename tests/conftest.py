@@ -5,8 +5,8 @@ import pytest
 from distributed import Client, LocalCluster
 from hypothesis import settings
 
-from pipeline.build import build_dataset
-from tests.shards import make_episodes, write_dopamine
+from noisydt.pipeline.build import build_dataset
+from oracles.shards import make_episodes, write_dopamine
 from tests.stores import REPOSITORY
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

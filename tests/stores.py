@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import zarr
 
-from tests.shards import Logged
+from oracles.shards import Logged
 
 COMMAND = [sys.executable, "-m", "noisydt"]
 REPOSITORY = Path(__file__).parent.parent

@@ -9,8 +9,8 @@ import pytest
 
 from datasets_spec import NoisydtError, open_store
 from datasets_spec.errors import BadShardError
-from pipeline import ledger
-from tests.shards import (
+from noisydt.pipeline.sources import ledger
+from oracles.shards import (
     Buffer,
     gunzipped,
     make_episodes,

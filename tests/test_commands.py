@@ -14,7 +14,7 @@ import pytest
 from click.testing import CliRunner
 
 from noisydt.cli import main
-from tests.shards import make_episodes, write_unplugged
+from oracles.shards import make_episodes, write_unplugged
 from tests.stores import COMMAND, REPOSITORY, last_line, noisydt
 
 

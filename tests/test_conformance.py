@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from datasets_spec import open_store
-from pipeline import sample
-from tests.shards import make_episode, make_episodes, write_unplugged
+from noisydt.pipeline.sample import record as sample
+from oracles.shards import make_episode, make_episodes, write_unplugged
 from tests.stores import REPOSITORY, assert_same_episodes, stored_episodes
 
 pytestmark = pytest.mark.conformance

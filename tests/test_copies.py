@@ -15,12 +15,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from datasets_spec import NoisydtError, open_store
-from datasets_spec.places import Place
-from pipeline import unplugged
-from pipeline.shards import Checkpoint, LoggedEpisode
-from pipeline.sources import find_source
-from tests.server import serving
-from tests.shards import (
+from datasets_spec.support.places import Place
+from noisydt.pipeline.sources import unplugged
+from noisydt.pipeline.sources.find import find_source
+from noisydt.pipeline.sources.shards import Checkpoint, LoggedEpisode
+from oracles.server import serving
+from oracles.shards import (
     Logged,
     as_d4rl_cache,
     example,

@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 from matplotlib.image import imread
 
 from datasets_spec import NoisydtError
-from eval.curves import choose_targets, rank_correlation
-from eval.protocols import make_protocol
-from eval.scores import evaluate, summary
+from noisydt.eval.curves import choose_targets, rank_correlation
+from noisydt.eval.protocols import make_protocol
+from noisydt.eval.scores import evaluate, summary
+from noisydt.training.loop import train
+from noisydt.training.runs import open_run
 from tests.conftest import TINY
 from tests.stores import arrays
 from tests.test_commands import invoke
-from training.loop import train
-from training.runs import open_run
 
 QUICK = {"episodes": 3, "max_episode_steps": 120}
 
@@ -57,7 +57,7 @@ def test_each_target_reaches_the_agent_and_its_own_point(run, monkeypatch):
             episode.clipped_return, episode.score = -protocol.target, 1000.0
         yield len(episodes)
 
-    monkeypatch.setattr("eval.scores.play", obey)
+    monkeypatch.setattr("noisydt.eval.scores.play", obey)
     curve = results(run, curve_targets=[1, 2, 7])["curve"]
     assert [point["mean"] for point in curve["points"]] == [-1, -2, -7]
     assert (curve["rank_correlation"], curve["unit"]) == (-1, "clipped return")
@@ -91,7 +91,7 @@ def test_the_command_plots_across_the_datas_range(run, store, tmp_path):
     ],
 )
 def test_bad_requests_are_refused_before_any_play(run, monkeypatch, options, message):
-    monkeypatch.delattr("eval.scores.play")
+    monkeypatch.delattr("noisydt.eval.scores.play")
     with pytest.raises(NoisydtError, match=message):
         evaluate(run, **options)
 

@@ -4,8 +4,8 @@ from dataclasses import fields
 import numpy as np
 
 from noisydt.cli import main
+from noisydt.training.recipes import Recipe
 from tests.stores import REPOSITORY, arrays
-from training.recipes import Recipe
 
 PAGES = [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]
 

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 
 from datasets_spec import NoisydtError, open_store
 from datasets_spec.games import load_console
-from datasets_spec.places import Place
-from pipeline import dopamine
-from pipeline.doubts import Doubt
-from pipeline.ledger import Ledger
-from pipeline.recorder import play
-from tests.shards import (
+from datasets_spec.support.places import Place
+from noisydt.pipeline.sample.recorder import play
+from noisydt.pipeline.sources import dopamine
+from noisydt.pipeline.sources.doubts import Doubt
+from noisydt.pipeline.sources.ledger import Ledger
+from oracles.shards import (
     Buffer,
     Logged,
     make_episode,
@@ -211,7 +211,7 @@ def test_a_pickle_is_never_run(tmp_path):
 
 
 def test_rewards_are_clipped_and_the_old_time_limit_is_not_a_terminal(build, tmp_path, monkeypatch):
-    monkeypatch.setattr("pipeline.spool.MAX_EPISODE_STEPS", 12)
+    monkeypatch.setattr("noisydt.pipeline.spool.MAX_EPISODE_STEPS", 12)
     episodes = make_episodes([12, 11])
     episodes[0].rewards[:] = 50
     found = stored_episodes(build(source=write_dopamine(tmp_path / "logs", [episodes])))

@@ -8,11 +8,12 @@ import pytest
 
 from datasets_spec import NoisydtError, open_store
 from datasets_spec.games import load_console
-from eval.emulator import Game
-from eval.protocols import Protocol
-from pipeline import recorder, sample
-from pipeline.players import make_player
-from pipeline.sources import find_source
+from noisydt.eval.emulator import Game
+from noisydt.eval.protocols import Protocol
+from noisydt.pipeline.sample import record as sample
+from noisydt.pipeline.sample import recorder
+from noisydt.pipeline.sample.players import make_player
+from noisydt.pipeline.sources.find import find_source
 from tests.stores import arrays, assert_same_episodes, stored_episodes
 
 PLAIN = Protocol("paper", 0, False, sticky_actions=0, noop_starts=0, max_steps=27_000)

@@ -10,15 +10,15 @@ import pytest
 from datasets_spec import NoisydtError
 from datasets_spec.noising import add_noise
 from datasets_spec.variants import CLEAN, Variant
-from eval import episodes, scores
-from eval.protocols import Protocol, make_protocol
-from eval.scores import evaluate, summary
-from pipeline.build import build_dataset
+from noisydt.eval import episodes, scores
+from noisydt.eval.protocols import Protocol, make_protocol
+from noisydt.eval.scores import evaluate, summary
+from noisydt.pipeline.build import build_dataset
+from noisydt.training.loop import train
+from noisydt.training.runs import open_run
+from oracles.shards import make_episodes, write_dopamine
 from tests.conftest import TINY
-from tests.shards import make_episodes, write_dopamine
 from tests.stores import arrays
-from training.loop import train
-from training.runs import open_run
 
 SHORT = TINY | {"epoch_updates": 2}
 

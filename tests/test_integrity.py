@@ -9,10 +9,10 @@ import pytest
 from PIL import Image
 
 from datasets_spec import DamagedStoreError, NoisydtError, open_store
+from noisydt.training.loop import train
 from tests.conftest import TINY
 from tests.stores import arrays, assert_same_arrays, flip_a_bit, overwrite
 from tests.test_commands import invoke, made
-from training.loop import train
 
 CHUNK = "data/frames/c.0.0.0"
 DAMAGE = {
@@ -171,7 +171,7 @@ def test_a_folder_is_not_ours_for_being_named_like_a_draft(build, name):
 
 
 def test_rm_deletes_a_stopped_build(build, tmp_path, monkeypatch):
-    monkeypatch.setattr("pipeline.drafts.Draft.publish", lambda *_: 1 / 0)
+    monkeypatch.setattr("noisydt.pipeline.drafts.Draft.publish", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         build(source="sample", steps=100)
     (work,) = tmp_path.glob("stores/*/*/.work-clean")

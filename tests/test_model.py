@@ -8,16 +8,16 @@ import torch
 from torch.nn import functional as F
 
 from datasets_spec import open_store
-from eval.policy import Policy
+from noisydt.eval.policy import Policy
+from noisydt.training import graphs
+from noisydt.training.batches import IGNORED, Batches
+from noisydt.training.dropout import NO_DROPOUT, Dropout
+from noisydt.training.hardware import best_device
+from noisydt.training.model import DecisionTransformer, ReturnEmbedding
+from noisydt.training.recipes import Recipe, make_recipe
+from noisydt.training.update import Updater
+from oracles.plain_model import RETURN_RANGE, plain_logits
 from tests.conftest import TINY
-from tests.plain_model import RETURN_RANGE, plain_logits
-from training import graphs
-from training.batches import IGNORED, Batches
-from training.dropout import NO_DROPOUT, Dropout
-from training.hardware import best_device
-from training.model import DecisionTransformer, ReturnEmbedding
-from training.recipes import Recipe, make_recipe
-from training.update import Updater
 
 CPU = torch.device("cpu")
 FAST = {

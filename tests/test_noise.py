@@ -4,7 +4,7 @@ from scipy import stats
 
 from datasets_spec import NoisydtError
 from datasets_spec.noising import add_noise
-from tests.shards import make_episodes, write_dopamine
+from oracles.shards import make_episodes, write_dopamine
 from tests.stores import arrays
 
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from datasets_spec import NoisydtError
 from datasets_spec.games import GAMES, action_count, parse_game, rom_id
 from datasets_spec.variants import parse_ratio, parse_variants
-from pipeline.request import parse_steps
-from training.recipes import make_recipe
+from noisydt.pipeline.request import parse_steps
+from noisydt.training.recipes import make_recipe
 
 
 @pytest.mark.parametrize(

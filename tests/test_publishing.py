@@ -15,11 +15,11 @@ from pathlib import Path
 import pytest
 
 from datasets_spec import open_store
-from datasets_spec.catalog import find_stores, find_unfinished, verify
-from datasets_spec.places import Place
-from pipeline import runner
-from pipeline.build import build_dataset
-from tests.shards import make_episodes, write_dopamine
+from datasets_spec.support.places import Place
+from noisydt.catalog import find_stores, find_unfinished, verify
+from noisydt.pipeline import runner
+from noisydt.pipeline.build import build_dataset
+from oracles.shards import make_episodes, write_dopamine
 from tests.stores import COMMAND, assert_same_arrays, flip_a_bit, noisydt
 
 REQUEST = {"noise": "gaussian", "ratio": "0.5,1"}
@@ -98,7 +98,7 @@ def test_a_full_disk_keeps_the_finished_work(build, shards, right, tmp_path):
 def test_a_rerun_keeps_good_chunks_and_redoes_bad_ones(build, shards, right, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(
-            "pipeline.drafts.Draft.publish", lambda *_: signal.raise_signal(signal.SIGINT)
+            "noisydt.pipeline.drafts.Draft.publish", lambda *_: signal.raise_signal(signal.SIGINT)
         )
         build(source=shards)
     good, flipped, emptied, *_ = sorted(tmp_path.rglob("c.*.0.0"))
@@ -106,7 +106,9 @@ def test_a_rerun_keeps_good_chunks_and_redoes_bad_ones(build, shards, right, tmp
     flip_a_bit(flipped)
     emptied.unlink()
     emptied.touch()
-    monkeypatch.setattr("pipeline.dopamine.episodes", None)  # the source is not read again
+    monkeypatch.setattr(
+        "noisydt.pipeline.sources.dopamine.episodes", None
+    )  # the source is not read again
     store = build(source=shards)
     assert (store / "data/frames" / good.name).stat().st_ino == os.fstat(kept).st_ino
     os.close(kept)
@@ -155,7 +157,7 @@ def test_every_bundle_run_twice(build, shards, right, tmp_path, monkeypatch):
 AS_USER = """
 import os, sys, tempfile
 from datasets_spec import open_store
-from pipeline.build import build_dataset
+from noisydt.pipeline.build import build_dataset
 
 user, source, root, ratio = sys.argv[1:]
 with tempfile.TemporaryDirectory() as warm_up:  # Python itself may lie where only root can read
@@ -191,7 +193,7 @@ def test_a_store_is_reused_only_for_the_same_files(build, logged, source, tmp_pa
     built = (first / "zarr.json").stat().st_mtime_ns
     mounted = shutil.copytree(source, tmp_path / "mount", copy_function=shutil.copy)
     with monkeypatch.context() as patch:
-        patch.setattr("pipeline.dopamine.episodes", None)
+        patch.setattr("noisydt.pipeline.sources.dopamine.episodes", None)
         assert build("shot", "60%", source=mounted) == first
         assert build("impulse", 0.2, source=mounted).parent == first.parent
     assert (first / "zarr.json").stat().st_mtime_ns == built

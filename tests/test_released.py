@@ -19,16 +19,16 @@ import torch
 from scipy import stats
 
 from datasets_spec import NoisydtError, open_store
-from eval.scores import evaluate, summary
+from noisydt.eval.scores import evaluate, summary
 from noisydt.studies.findings import read_findings
 from noisydt.studies.plans import open_study, plan_study
 from noisydt.studies.report import write_report
 from noisydt.studies.running import run_study
+from noisydt.training.loop import train
+from noisydt.training.recipes import Recipe
+from noisydt.training.runs import default_folder, describe, open_run
 from tests.stores import REPOSITORY
 from tests.test_commands import invoke, made
-from training.loop import train
-from training.recipes import Recipe
-from training.runs import default_folder, describe, open_run
 
 RUN, RESULT = "study/runs/Breakout/clean/seed0", Path("study/results/Breakout/clean/seed0.json")
 NARROW = {"width": 4, "heads": 2, "epochs": 1, "epoch_updates": 20, "warmup_actions": 0}

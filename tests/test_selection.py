@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from datasets_spec import NoisydtError
-from pipeline.selection import choose, even_share
-from tests.shards import make_episodes, write_dopamine
+from noisydt.pipeline.selection import choose, even_share
+from oracles.shards import make_episodes, write_dopamine
 from tests.stores import arrays, assert_same_arrays
 
 checkpoints = st.lists(st.lists(st.integers(1, 40), max_size=8), min_size=1, max_size=9)

@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 from datasets_spec import NoisydtError, open_store
-from pipeline import screens
-from pipeline.sources import find_source
-from tests.server import serving
-from tests.shards import (
+from noisydt.pipeline.sources import screens
+from noisydt.pipeline.sources.find import find_source
+from oracles.server import serving
+from oracles.shards import (
     example,
     make_episodes,
     save_array,
@@ -231,5 +231,5 @@ def test_another_games_shards_are_known_by_their_first_screen(build, real_sample
 
 def test_the_table_of_first_screens_is_the_emulators():
     assert screens.first_screens() == json.loads(
-        (REPOSITORY / "pipeline/first_screens.json").read_text()
+        (REPOSITORY / "pipeline/sources/first_screens.json").read_text()
     )

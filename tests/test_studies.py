@@ -16,15 +16,15 @@ import pytest
 from distributed import get_task_stream
 
 from datasets_spec import NoisydtError
-from eval.scores import evaluate
-from noisydt.studies import formats, running, tables
+from noisydt.eval.scores import evaluate
+from noisydt.studies import running
 from noisydt.studies.findings import read_findings
 from noisydt.studies.plans import open_study, plan_study
-from noisydt.studies.report import write_report
+from noisydt.studies.report import formats, tables, write_report
 from noisydt.studies.running import run_study
 from noisydt.studies.tuning import run_tuning
+from oracles.shards import make_episodes, write_dopamine
 from tests.conftest import TINY
-from tests.shards import make_episodes, write_dopamine
 from tests.stores import COMMAND
 from tests.test_commands import invoke
 

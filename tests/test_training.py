@@ -14,12 +14,12 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from datasets_spec import NoisydtError, open_store
+from noisydt.training.batches import IGNORED, Batches
+from noisydt.training.loop import train
+from noisydt.training.runs import open_run
+from oracles.shards import Logged, write_dopamine
 from tests.conftest import TINY
-from tests.shards import Logged, write_dopamine
 from tests.stores import COMMAND, arrays, flip_a_bit
-from training.batches import IGNORED, Batches
-from training.loop import train
-from training.runs import open_run
 
 SHORT = TINY | {"epoch_updates": 6}
 

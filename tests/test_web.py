@@ -8,9 +8,11 @@ from types import SimpleNamespace
 import pytest
 
 from datasets_spec import NoisydtError, open_store
-from pipeline import runner, sources, web
-from tests.server import Handler, serving
-from tests.shards import make_episodes, write_unplugged
+from noisydt.pipeline import runner
+from noisydt.pipeline.sources import find as sources
+from noisydt.pipeline.sources import web
+from oracles.server import Handler, serving
+from oracles.shards import make_episodes, write_unplugged
 
 
 def test_a_server_that_refuses_everything_is_asked_little(build, source):

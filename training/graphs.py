@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from training.batches import IGNORED, Batch
+from noisydt.training.batches import IGNORED, Batch
 
 WARM_UP_UPDATES = 3  # the optimiser's state and cuDNN's plans must exist before a capture
 BUFFERS = ("frame_rows", "returns_to_go", "actions", "first_timesteps", "targets")

@@ -14,14 +14,14 @@ import torch
 from datasets_spec import NoisydtError, Store, open_store
 from datasets_spec.errors import whole_number
 from datasets_spec.notes import HOLDS_PARTS
-from datasets_spec.places import Location, require_outside_stores
-from datasets_spec.progress import duration_text, progress_bar, say
-from training import hardware
-from training.batches import Batches
-from training.metrics import Metrics
-from training.recipes import make_recipe
-from training.runs import STATE, Run, default_folder, describe, start_run
-from training.update import Updater, part_count
+from datasets_spec.support.places import Location, require_outside_stores
+from datasets_spec.support.terminal import duration_text, progress_bar, say
+from noisydt.training import hardware
+from noisydt.training.batches import Batches
+from noisydt.training.metrics import Metrics
+from noisydt.training.recipes import make_recipe
+from noisydt.training.runs import STATE, Run, default_folder, describe, start_run
+from noisydt.training.update import Updater, part_count
 
 LOG_EVERY_UPDATES = 50
 SAVE_EVERY_SECONDS = 30

@@ -8,8 +8,8 @@ from torch.nn import functional as F
 
 from datasets_spec.games import FRAME_SHAPE
 from datasets_spec.windows import STACK
-from training.dropout import NO_DROPOUT, Dropout
-from training.recipes import Recipe
+from noisydt.training.dropout import NO_DROPOUT, Dropout
+from noisydt.training.recipes import Recipe
 
 PATCH = 4  # the first convolution's stride
 OBSERVATION_TOKENS = slice(1, None, 3)

@@ -15,9 +15,9 @@ import torch
 from datasets_spec import Store
 from datasets_spec.errors import NoisydtError, require_version
 from datasets_spec.layout import digest
-from datasets_spec.places import Location, Place
-from training.model import DecisionTransformer
-from training.recipes import Recipe
+from datasets_spec.support.places import Location, Place
+from noisydt.training.model import DecisionTransformer
+from noisydt.training.recipes import Recipe
 
 FORMAT_VERSION = 1
 CONFIG = "config.json"

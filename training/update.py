@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from training.batches import IGNORED, Batch
-from training.dropout import Dropout
-from training.graphs import Replayer
-from training.hardware import uses_bfloat16
-from training.model import DecisionTransformer
-from training.recipes import Recipe
+from noisydt.training.batches import IGNORED, Batch
+from noisydt.training.dropout import Dropout
+from noisydt.training.graphs import Replayer
+from noisydt.training.hardware import uses_bfloat16
+from noisydt.training.model import DecisionTransformer
+from noisydt.training.recipes import Recipe
 
 CPU_PART_STEPS = 240  # small enough for the caches
 

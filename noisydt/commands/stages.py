@@ -27,8 +27,8 @@ from noisydt.commands.options import (
 @option("--seed", type=SEED, help="Of the selection, its order and its noise [0].")
 def dataset(beam: tuple[str, ...], **options: Any) -> None:
     """Build a store for each noise and ratio, or find the one that exists."""
+    from noisydt.pipeline.build import build_dataset
     from noisydt.recent import remember
-    from pipeline.build import build_dataset
 
     stores = build_dataset(**given(options), beam=split_words(beam))
     remember("dataset", stores[-1])
@@ -45,7 +45,7 @@ def train(dataset: str | None, settings: tuple[str, ...], **options: Any) -> Non
     from noisydt.recent import recall, remember
 
     dataset = dataset or recall("dataset")
-    from training import loop
+    from noisydt.training import loop
 
     run = loop.train(
         dataset,
@@ -86,7 +86,7 @@ def evaluate(run: str | None, **options: Any) -> None:
     from noisydt.recent import recall
 
     run = run or recall("run")
-    from eval import scores
+    from noisydt.eval import scores
 
     results = scores.evaluate(run, **given(options))
     click.echo(f"{scores.summary(results)}\n{results}")
@@ -101,7 +101,7 @@ def evaluate(run: str | None, **options: Any) -> None:
 @workers_option
 def record(**options: Any) -> None:
     """Record sample shards in Dopamine's format, from scripted players."""
-    from pipeline import sample
+    from noisydt.pipeline.sample import record as sample
 
     click.echo(sample.record(**given(options)))
 
@@ -110,8 +110,8 @@ def record(**options: Any) -> None:
 @option("--out", default="demo", type=Path, help="Folder for all that it makes [demo].")
 def demo(out: Path) -> None:
     """Record sample Breakout, build a noisy store, train, and score the agent."""
-    from eval.scores import summary
     from noisydt.demo import run_demo
+    from noisydt.eval.scores import summary
 
     results = run_demo(out)
     click.echo(f"{summary(results)}\n{results}")

@@ -17,7 +17,7 @@ from noisydt.commands.options import (
 @json_option
 def list_stores(root: str | None, store: str | None, as_json: bool) -> None:
     """List the stores under ROOT, or under --store."""
-    from datasets_spec.places import Place
+    from datasets_spec.support.places import Place
     from noisydt import listing
 
     place = Place.at(root or store or "stores")
@@ -51,7 +51,7 @@ def info(dataset: str | None, as_json: bool) -> None:
 def preview(dataset: str | None, out: str | None) -> None:
     """Draw DATASET's frames, clean and noisy, and the histogram of its returns."""
     from datasets_spec import open_store
-    from datasets_spec.places import output_file
+    from datasets_spec.support.places import output_file
     from noisydt.pictures import draw_preview
     from noisydt.recent import recall
 
@@ -65,8 +65,8 @@ def preview(dataset: str | None, out: str | None) -> None:
 @click.argument("dataset", required=False)
 def verify(dataset: str | None) -> None:
     """Check every file of DATASET, or of all the stores in a folder, against its checksum."""
-    from datasets_spec import catalog
-    from datasets_spec.places import Place
+    from datasets_spec.support.places import Place
+    from noisydt import catalog
     from noisydt.listing import printable
     from noisydt.recent import recall
 
@@ -91,8 +91,8 @@ def verify(dataset: str | None) -> None:
 @click.argument("datasets", nargs=-1, required=True)
 def remove(datasets: tuple[str, ...]) -> None:
     """Delete stores, or a stopped build's work folder. Other variants are not harmed."""
-    from datasets_spec import catalog
-    from datasets_spec.places import Place
+    from datasets_spec.support.places import Place
+    from noisydt import catalog
 
     places = list(dict.fromkeys(map(Place.at, datasets)))
     for place in places:

@@ -9,17 +9,17 @@ import numpy as np
 import torch
 
 from datasets_spec.games import FRAME_SHAPE
-from datasets_spec.places import Place
-from datasets_spec.progress import duration_text, size_text
+from datasets_spec.support.places import Place
+from datasets_spec.support.terminal import duration_text, size_text
 from datasets_spec.variants import CLEAN
-from eval.policy import Policy
+from noisydt.eval.policy import Policy
+from noisydt.pipeline.sample import record as sample
 from noisydt.studies.plans import Study, Trial
-from pipeline import sample
-from training import hardware
-from training.batches import Batch
-from training.model import DecisionTransformer
-from training.recipes import Recipe
-from training.update import Updater, part_count
+from noisydt.training import hardware
+from noisydt.training.batches import Batch
+from noisydt.training.model import DecisionTransformer
+from noisydt.training.recipes import Recipe
+from noisydt.training.update import Updater, part_count
 
 NOISY_FRAME_BYTES = 6100  # gaussian noise, which compresses worst
 CLEAN_FRAME_BYTES = 100

@@ -11,11 +11,11 @@ from datasets_spec.errors import NoisydtError
 from datasets_spec.games import MAX_EPISODE_STEPS, PAPER_GAMES
 from datasets_spec.noise import NOISES
 from datasets_spec.variants import CLEAN, Variant, parse_variants
-from eval.protocols import protocol_name
-from eval.scores import read_results
+from noisydt.eval.protocols import protocol_name
+from noisydt.eval.scores import read_results
 from noisydt.studies.inference import Comparison, compare
 from noisydt.studies.plans import Conditions, Study, Trial
-from training.recipes import Recipe, make_recipe
+from noisydt.training.recipes import Recipe, make_recipe
 
 Result = dict[str, Any]
 

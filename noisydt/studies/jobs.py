@@ -35,8 +35,8 @@ def _end_with_parent() -> None:
 
 
 def _work(stage: str, calls: list[dict[str, Any]]) -> None:
-    from eval.scores import evaluate
-    from training.loop import train
+    from noisydt.eval.scores import evaluate
+    from noisydt.training.loop import train
 
     for call in calls:
         out = Path(call["out"])

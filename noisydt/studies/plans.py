@@ -12,16 +12,16 @@ import filelock
 from datasets_spec.errors import NoisydtError, require_version
 from datasets_spec.games import PAPER_GAMES, parse_game
 from datasets_spec.layout import digest
-from datasets_spec.machine import user_name
 from datasets_spec.noise import NOISES
-from datasets_spec.places import Location, Place
+from datasets_spec.support.machine import user_name
+from datasets_spec.support.places import Location, Place
 from datasets_spec.variants import CLEAN, Choice, Variant, parse_variants, words
-from eval.protocols import protocol_name
+from noisydt.eval.protocols import protocol_name
+from noisydt.pipeline.request import parse_steps
+from noisydt.pipeline.sample import record as sample
+from noisydt.pipeline.sources.find import PUBLIC_SOURCE, parse_location
 from noisydt.studies.inference import control_runs
-from pipeline import sample
-from pipeline.request import parse_steps
-from pipeline.sources import PUBLIC_SOURCE, parse_location
-from training.recipes import Recipe, make_recipe
+from noisydt.training.recipes import Recipe, make_recipe
 
 FORMAT_VERSION = 1
 PLAN_FILE = "study.json"

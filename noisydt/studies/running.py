@@ -11,17 +11,17 @@ from typing import Any
 from datasets_spec import NoisydtError, open_store
 from datasets_spec.errors import explain
 from datasets_spec.notes import HOLDS_PARTS
-from datasets_spec.places import Location, Place
-from datasets_spec.progress import progress_bar, say
+from datasets_spec.support.places import Location, Place
+from datasets_spec.support.terminal import progress_bar, say
 from datasets_spec.variants import CLEAN
+from noisydt.pipeline.build import build_variants
+from noisydt.pipeline.sample import record as sample
+from noisydt.pipeline.sources.find import find_source
+from noisydt.pipeline.sources.ledger import Ledger
 from noisydt.studies.estimates import estimate
 from noisydt.studies.findings import read_findings
 from noisydt.studies.jobs import run_job
 from noisydt.studies.plans import PLAN_FILE, Study, Trial, open_study, plan_study, printable_source
-from pipeline import sample
-from pipeline.build import build_variants
-from pipeline.ledger import Ledger
-from pipeline.sources import find_source
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from datasets_spec import NoisydtError
-from datasets_spec.places import Location, Place
-from datasets_spec.progress import say
+from datasets_spec.support.places import Location, Place
+from datasets_spec.support.terminal import say
 from datasets_spec.variants import CLEAN, Variant
 from noisydt.studies.estimates import estimate, expected_steps
 from noisydt.studies.findings import read_findings

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 
-from noisydt.studies.tables import Table
+from noisydt.studies.report.tables import Table
 
 LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",

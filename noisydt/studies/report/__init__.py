@@ -8,14 +8,14 @@ from pathlib import Path
 import jinja2
 from matplotlib.figure import Figure
 
-from datasets_spec.places import Location, Place
-from datasets_spec.progress import say
+from datasets_spec.support.places import Location, Place
+from datasets_spec.support.terminal import say
 from datasets_spec.variants import CLEAN
 from noisydt.pictures import noises_figure
-from noisydt.studies import figures, formats, tables
 from noisydt.studies.findings import Findings, read_findings
 from noisydt.studies.inference import HELPS, HURTS, OPEN
 from noisydt.studies.plans import open_study
+from noisydt.studies.report import figures, formats, tables
 
 
 def write_report(study: Location) -> Path:

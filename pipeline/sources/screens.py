@@ -1,6 +1,6 @@
 """Tells a game from its first screen: without no-op starts, most games always open on the same.
 
-`python -m pipeline.screens > pipeline/first_screens.json` makes the table anew.
+`python -m noisydt.pipeline.sources.screens > pipeline/sources/first_screens.json` makes the table anew.
 """
 
 import functools
@@ -25,7 +25,7 @@ def _table() -> dict[str, str]:
 
 
 def first_screens() -> dict[str, str]:
-    from pipeline.recorder import play
+    from noisydt.pipeline.sample.recorder import play
 
     frames = {game: next(play(load_console(game), lambda ram: 0))[0] for game in sorted(GAMES)}
     # A blank screen could be any game's.

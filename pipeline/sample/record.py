@@ -10,14 +10,14 @@ from importlib.metadata import version
 from datasets_spec.errors import NoisydtError
 from datasets_spec.games import parse_game
 from datasets_spec.layout import digest
-from datasets_spec.machine import usable_cores
-from datasets_spec.places import Location, Place
-from datasets_spec.progress import progress_bar, say
-from pipeline import dopamine
-from pipeline.guesses import LOGS
-from pipeline.players import SCRIPTED
-from pipeline.request import Selection, parse_steps
-from pipeline.sources import SAMPLE_MARKER, Source, find_source
+from datasets_spec.support.machine import usable_cores
+from datasets_spec.support.places import Location, Place
+from datasets_spec.support.terminal import progress_bar, say
+from noisydt.pipeline.request import Selection, parse_steps
+from noisydt.pipeline.sample.players import SCRIPTED
+from noisydt.pipeline.sources import dopamine
+from noisydt.pipeline.sources.find import SAMPLE_MARKER, Source, find_source
+from noisydt.pipeline.sources.guesses import LOGS
 
 NAME = "sample"
 DEFAULT_STEPS = 100_000
@@ -73,7 +73,7 @@ def record(
         skill = number / (checkpoints - 1) if checkpoints > 1 else 1.0
         job = [game, folder.url, number, math.ceil(steps / checkpoints), skill, [seed, run, number]]
         # The emulator holds the GIL, so each checkpoint gets a process of its own.
-        command = [sys.executable, "-P", "-m", "pipeline.recorder", json.dumps(job)]
+        command = [sys.executable, "-P", "-m", "noisydt.pipeline.sample.recorder", json.dumps(job)]
         done = subprocess.run(command, capture_output=True, text=True)
         if done.returncode:
             reason = done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}"

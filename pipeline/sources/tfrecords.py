@@ -5,8 +5,8 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
-from datasets_spec.places import Place
-from pipeline.shards import blaming, inflated
+from datasets_spec.support.places import Place
+from noisydt.pipeline.sources.shards import blaming, inflated
 
 CRC_BYTES = 4
 HEADER_BYTES = 8 + CRC_BYTES

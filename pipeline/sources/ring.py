@@ -14,10 +14,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datasets_spec.games import FRAME_BYTES, FRAME_SHAPE
-from datasets_spec.places import Place
-from datasets_spec.progress import say
-from pipeline.ledger import Ledger
-from pipeline.shards import Checkpoint, blaming, corrupt, inflated, require_frame_shape
+from datasets_spec.support.places import Place
+from datasets_spec.support.terminal import say
+from noisydt.pipeline.sources.ledger import Ledger
+from noisydt.pipeline.sources.shards import (
+    Checkpoint,
+    blaming,
+    corrupt,
+    inflated,
+    require_frame_shape,
+)
 
 PADDING = 3  # blank rows before each episode
 

@@ -14,8 +14,8 @@ from typing import IO, Any
 import numpy as np
 
 from datasets_spec import layout
-from datasets_spec.places import Place
-from pipeline.shards import blaming, corrupt, inflated, is_gzip
+from datasets_spec.support.places import Place
+from noisydt.pipeline.sources.shards import blaming, corrupt, inflated, is_gzip
 
 FOLDER = "checked"
 VERSION = 1  # part of every key, so another version's entries are never read

@@ -20,10 +20,10 @@ from datasets_spec.games import (
     MAX_EPISODE_STEPS,
     load_console,
 )
-from datasets_spec.places import Place
-from pipeline.dopamine import file_name
-from pipeline.players import make_player
-from pipeline.ring import PADDING
+from datasets_spec.support.places import Place
+from noisydt.pipeline.sample.players import make_player
+from noisydt.pipeline.sources.dopamine import file_name
+from noisydt.pipeline.sources.ring import PADDING
 
 
 def play(

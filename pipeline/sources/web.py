@@ -16,8 +16,8 @@ import requests
 import urllib3
 
 from datasets_spec.errors import NoisydtError
-from datasets_spec.places import Facts, Place
-from datasets_spec.progress import say
+from datasets_spec.support.places import Facts, Place
+from datasets_spec.support.terminal import say
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from datasets_spec.errors import BadShardError
 from datasets_spec.games import FRAME_SHAPE
-from datasets_spec.places import Place
+from datasets_spec.support.places import Place
 
 GZIP_MAGIC = b"\x1f\x8b\x08"
 

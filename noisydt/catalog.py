@@ -8,11 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from datasets_spec.errors import DamagedStoreError, NoisydtError
-from datasets_spec.games import GAMES
 from datasets_spec.layout import ROOT_FILE, SUFFIX, WORK_PREFIX
-from datasets_spec.ownership import delete_own_files, foreign_paths, is_work_folder
-from datasets_spec.places import Place
+from datasets_spec.ownership import delete_own_files, foreign_paths, is_work_folder, prune_above
 from datasets_spec.reader import READ_THREADS, Store, damage, open_store
+from datasets_spec.support.places import Place
 
 MAX_DEPTH = 12  # links can make a folder endless
 
@@ -132,11 +131,3 @@ def remove(place: Place) -> None:
         place = hidden
     delete_own_files(place)
     prune_above(place)
-
-
-def prune_above(store: Place) -> None:
-    """Deletes the folders of its selection and its game, if they are now empty."""
-    if store.is_local and store.parent.parent.name in GAMES:
-        with suppress(OSError):
-            os.rmdir(store.parent.url)
-            os.rmdir(store.parent.parent.url)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.ring import PADDING, Ring
+from noisydt.pipeline.sources.ring import PADDING, Ring
 
 FINAL_CHECKPOINT = 50
 REPEAT_ROWS = 20  # two laps of the ring do not agree for this long around an end by chance

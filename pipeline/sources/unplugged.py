@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from datasets_spec.errors import BadShardError
 from datasets_spec.games import FRAME_SHAPE
-from datasets_spec.places import Place
-from pipeline import tfrecords
-from pipeline.doubts import Doubt
-from pipeline.ledger import Ledger
-from pipeline.shards import Checkpoint, LoggedEpisode, corrupt, require_frame_shape
+from datasets_spec.support.places import Place
+from noisydt.pipeline.sources import tfrecords
+from noisydt.pipeline.sources.doubts import Doubt
+from noisydt.pipeline.sources.ledger import Ledger
+from noisydt.pipeline.sources.shards import Checkpoint, LoggedEpisode, corrupt, require_frame_shape
 
 NAME = "rl_unplugged"
 FRAMES_PER_PIECE = 1

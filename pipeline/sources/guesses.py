@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from datasets_spec.places import Place
-from pipeline import dopamine, unplugged
-from pipeline.web import STREAMS, RefusedError
+from datasets_spec.support.places import Place
+from noisydt.pipeline.sources import dopamine, unplugged
+from noisydt.pipeline.sources.web import STREAMS, RefusedError
 
 LOGS = "replay_logs"
 CHECKPOINTS = range(51)

@@ -7,11 +7,11 @@ import re
 from collections import defaultdict
 from collections.abc import Generator, Iterable
 
-from datasets_spec.places import Place
-from pipeline import unplugged
-from pipeline.doubts import Doubt
-from pipeline.ledger import Ledger
-from pipeline.shards import Checkpoint, LoggedEpisode
+from datasets_spec.support.places import Place
+from noisydt.pipeline.sources import unplugged
+from noisydt.pipeline.sources.doubts import Doubt
+from noisydt.pipeline.sources.ledger import Ledger
+from noisydt.pipeline.sources.shards import Checkpoint, LoggedEpisode
 
 NAME = "rlds"
 FRAMES_PER_PIECE = unplugged.FRAMES_PER_PIECE

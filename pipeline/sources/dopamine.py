@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from datasets_spec.errors import BadShardError
 from datasets_spec.games import FRAME_SHAPE
 from datasets_spec.layout import compress, decompress
-from datasets_spec.places import Place
-from pipeline.doubts import Doubt
-from pipeline.ledger import Ledger
-from pipeline.overlaps import new_rows
-from pipeline.ring import PADDING, FrameFile, Ring, read_ring
-from pipeline.screens import game_opening_with
-from pipeline.shards import Checkpoint, LoggedEpisode, corrupt, is_gzip
+from datasets_spec.support.places import Place
+from noisydt.pipeline.sources.doubts import Doubt
+from noisydt.pipeline.sources.ledger import Ledger
+from noisydt.pipeline.sources.overlaps import new_rows
+from noisydt.pipeline.sources.ring import PADDING, FrameFile, Ring, read_ring
+from noisydt.pipeline.sources.screens import game_opening_with
+from noisydt.pipeline.sources.shards import Checkpoint, LoggedEpisode, corrupt, is_gzip
 
 NAME = "dopamine"
 FRAMES_PER_PIECE = 128

@@ -16,14 +16,14 @@ from numpy.typing import NDArray
 from datasets_spec.errors import BadShardError, NoisydtError
 from datasets_spec.games import PUBLIC_GAMES, match_game
 from datasets_spec.layout import digest
-from datasets_spec.places import Place
-from datasets_spec.progress import progress_bar
-from pipeline import dopamine, rlds, unplugged
-from pipeline.doubts import Doubt
-from pipeline.guesses import LOGS, guess_names, present
-from pipeline.ledger import Ledger
-from pipeline.shards import Checkpoint, LoggedEpisode
-from pipeline.web import STREAMS, RefusedError, UnreachableError, WebPlace
+from datasets_spec.support.places import Place
+from datasets_spec.support.terminal import progress_bar
+from noisydt.pipeline.sources import dopamine, rlds, unplugged
+from noisydt.pipeline.sources.doubts import Doubt
+from noisydt.pipeline.sources.guesses import LOGS, guess_names, present
+from noisydt.pipeline.sources.ledger import Ledger
+from noisydt.pipeline.sources.shards import Checkpoint, LoggedEpisode
+from noisydt.pipeline.sources.web import STREAMS, RefusedError, UnreachableError, WebPlace
 
 PUBLIC_SOURCE = "https://storage.googleapis.com/rl_unplugged/atari_episodes_ordered"
 SAMPLE_MARKER = "noisydt-sample.json"

@@ -1,0 +1,1 @@
+"""What tests and benchmarks hold noisydt against, written without its code."""

@@ -1,0 +1,1 @@
+"""Sample data: scripted players, recorded as DQN-Replay was."""

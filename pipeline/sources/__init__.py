@@ -1,0 +1,1 @@
+"""Finding and reading the copies of DQN-Replay."""
