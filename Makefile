@@ -5,50 +5,16 @@ VENV := .venv
 DOPAMINE_VENV := .venv-dopamine
 D3RLPY_VENV := .venv-d3rlpy
 
-data := GAME NOISE RATIO SOURCE STORE STEPS SEED REPLAY_RUN STRENGTH UNIT HEAD WORKERS BEAM
-training := RECIPE MAX_STEPS SET
-scoring := PROTOCOL EPISODES TARGET FINAL_ONLY MAX_EPISODE_STEPS
-dataset_variables := $(data)
-train_variables := DATASET OUT SEED $(training)
-eval_variables := RUN OUT SEED VIDEO CURVE CURVE_TARGETS TEMPERATURE TEST_NOISE TEST_STRENGTH $(scoring)
-tune_variables := $(data) $(training) $(scoring) SEEDS OUT VARY_DATA SCHEDULER DRY_RUN
-study_variables := $(tune_variables) TEST_NOISE
-report_variables := STUDY
-record_variables := GAME OUT STEPS CHECKPOINTS SEED WORKERS
-demo_variables := OUT
-ls_variables := STORE
-info_variables := DATASET
-rm_variables := DATASET
-verify_variables := DATASET
-preview_variables := DATASET OUT
 commands := dataset train eval study tune report record demo ls info verify preview rm
-positional := DATASET RUN STUDY
-switches := FINAL_ONLY VARY_DATA DRY_RUN
-
-# A misspelt or empty variable is an error, never ignored.
-from = $(foreach name,$(2),$(if $(filter $(1),$(firstword $(origin $(name)))),$(name)))
-accepted := $(sort $(foreach goal,$(MAKECMDGOALS),$($(goal)_variables)))
-typed := $(call from,command,$(.VARIABLES))
-inherited := $(strip $(foreach name,$(call from,environment,$(accepted)),$(if $(value $(name)),$(name))))
-unknown := $(filter-out $(accepted) PYTHON VENV,$(typed))
-empty := $(strip $(foreach name,$(typed),$(if $(value $(name)),,$(name))))
-ifneq ($(accepted),)
-$(if $(unknown),$(error make $(MAKECMDGOALS) does not take $(unknown). It takes $(accepted)))
-$(if $(empty),$(error $(empty) is empty. Give it a value, or leave it out))
-endif
 
 # Values reach the command as typed: neither make nor the shell expands them.
-unexport $(typed) $(inherited)
+typed := $(filter-out PYTHON VENV,$(foreach name,$(.VARIABLES),$(if $(filter command,$(origin $(name))),$(name))))
+unexport $(typed)
 MAKEOVERRIDES :=
 quote = '$(subst ','\'',$(1))'
-flag = --$(shell echo $(1) | tr A-Z_ a-z-)
-yes := 1 y yes Yes YES true True TRUE on
-no := 0 n no No NO false False FALSE off
-switch = $(if $(filter $(yes),$(value $(1))),$(call flag,$(1)),$(if $(filter $(no),$(value $(1))),,$(error Write $(1)=1 or $(1)=0)))
-option = $(if $(filter $(1),$(positional)),,$(call flag,$(1))=)$(call quote,$(value $(1)))
-argument = $(call $(if $(filter $(1),$(switches)),switch,option),$(1))
+assignments = $(foreach name,$(typed),$(call quote,$(name)=$(value $(name))))
 
-.PHONY: help setup test test-install conformance lint bench gpu-check $(commands)
+.PHONY: help setup test test-quick test-install conformance lint bench gpu-check $(commands)
 .NOTPARALLEL:
 
 help:
@@ -56,13 +22,12 @@ help:
 	@echo 'make dataset GAME=Seaquest NOISE=speckle RATIO=0.6   shards to a store'
 	@echo 'make train RECIPE=fast                               a store to checkpoints'
 	@echo 'make eval                                            checkpoints to a score'
-	@echo 'make eval CURVE=curve.png                            and whether it obeys its target'
+	@echo 'make eval CURVE=curve.png                            and whether it follows its target'
 	@echo 'make study, tune, report                             see docs/studies.md'
-	@echo 'make setup, test, lint, conformance                  see docs/development.md'
+	@echo 'make setup, test, test-quick, lint                   see docs/development.md'
 
 $(commands): $(VENV)/.installed
-	@$(if $(inherited),echo 'Taking $(inherited) from the environment.' >&2)
-	@$(VENV)/bin/noisydt $@ $(foreach name,$(filter $(typed) $(inherited),$($@_variables)),$(call argument,$(name)))
+	@$(VENV)/bin/python -P -m noisydt.commands.make $@ $(call quote,$(MAKECMDGOALS)) $(assignments)
 
 setup: $(VENV)/.installed
 
@@ -75,6 +40,9 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 
 test: $(VENV)/.installed
 	$(VENV)/bin/python -m pytest
+
+test-quick: $(VENV)/.installed
+	$(VENV)/bin/python -m pytest -m quick
 
 test-install: $(VENV)/.installed
 	$(VENV)/bin/python -m pytest -m install

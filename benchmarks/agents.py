@@ -13,6 +13,7 @@ from benchmarks.measure import fresh, metrics, noisydt, report, seconds_of
 from datasets_spec import open_store
 from noisydt.eval.emulator import Game
 from noisydt.eval.protocols import make_protocol
+from noisydt.eval.request import EvalOptions
 from noisydt.training.runs import open_run
 from oracles.plain_model import plain_logits
 
@@ -55,7 +56,7 @@ def published_decisions(run: str, count: int = 400) -> float:
     """Decisions a second: one episode, and the whole window encoded again for each."""
     opened = open_run(run)
     weights = opened.checkpoints()[-1].weights
-    game = Game(inputs.GAME, make_protocol(opened, "paper"), seed=0)
+    game = Game(inputs.GAME, make_protocol(opened.config, EvalOptions()), seed=0)
 
     def play() -> None:
         stacks, actions = torch.zeros(1, 30, 4, 84, 84), torch.zeros(1, 30, dtype=torch.long)
@@ -63,7 +64,7 @@ def published_decisions(run: str, count: int = 400) -> float:
             newest = torch.cat([stacks[:, -1, 1:], torch.from_numpy(game.frame)[None, None]], 1)
             stacks = torch.cat([stacks[:, 1:], newest[:, None]], 1)
             logits = plain_logits(
-                weights, opened.recipe, torch.ones(1, 30), stacks, actions, actions[:, 0]
+                weights, opened.config.settings, torch.ones(1, 30), stacks, actions, actions[:, 0]
             )
             actions = torch.cat([actions[:, 1:], logits[:, -1].softmax(-1).multinomial(1)], 1)
             game.send(int(actions[0, -1]))

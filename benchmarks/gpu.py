@@ -12,10 +12,9 @@ from torch.nn import functional as F
 
 from benchmarks.measure import metrics, report, seconds_of
 from datasets_spec import open_store
-from noisydt.eval.scores import evaluate
+from noisydt import evaluate, train
 from noisydt.training.batches import Batches
 from noisydt.training.hardware import best_device
-from noisydt.training.loop import train
 from noisydt.training.model import DecisionTransformer
 from noisydt.training.recipes import Recipe
 from noisydt.training.update import Updater
@@ -24,7 +23,7 @@ from oracles.plain_model import plain_logits
 
 def new_model(store, recipe, device):
     torch.manual_seed(0)
-    return DecisionTransformer(recipe, store.action_count, 27_000, [1]).to(device)
+    return DecisionTransformer(recipe, store.action_count, 27_000, (0, 1)).to(device)
 
 
 def batches(store, recipe, device, count):

@@ -13,7 +13,7 @@ import numpy as np
 from isal import isal_zlib
 
 from datasets_spec import open_store
-from noisydt.pipeline.build import build_dataset
+from noisydt import build_dataset
 from oracles.shards import Logged, example, save_array, tfrecord
 
 FOLDER = Path(os.environ.get("NOISYDT_BENCH", ".bench")).absolute()

@@ -13,10 +13,9 @@ from benchmarks.measure import metrics, report
 from datasets_spec import open_store
 from datasets_spec.games import PAPER_GAMES
 from datasets_spec.layout import digest
-from noisydt.eval.curves import QUARTILES, rank_correlation
-from noisydt.eval.scores import evaluate
-from noisydt.pipeline.build import build_dataset
-from noisydt.training.loop import train
+from noisydt import build_dataset, evaluate, train
+from noisydt.eval.curves import rank_correlation
+from noisydt.eval.protocols import QUARTILES
 from noisydt.training.recipes import Recipe, make_recipe
 
 DATA_SEED, SEEDS, EPISODES = 2027, (1, 2, 3), 16  # never tune on these seeds

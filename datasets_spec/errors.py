@@ -1,7 +1,16 @@
 """Failures that the user can act on. Each message names the cause and the remedy."""
 
 import errno
-import numbers
+import re
+
+_TORCH_OUT_OF_MEMORY = "CUDA out of memory|can't allocate memory"  # both are RuntimeErrors
+_REMEDIES = dict.fromkeys(
+    (errno.ENOSPC, errno.EDQUOT, errno.EFBIG),
+    "Free some space and run the same command again: finished work is kept.",
+) | dict.fromkeys(
+    (errno.EACCES, errno.EPERM, errno.EROFS),
+    "Choose a place you may use, or ask its owner to open it to your group.",
+)
 
 
 class NoisydtError(Exception):
@@ -16,28 +25,15 @@ class DamagedStoreError(NoisydtError):
     """A store's file is missing, or differs from its recorded checksum."""
 
 
-def require_version(found: object, supported: int, what: str) -> None:
-    if found != supported:
-        raise NoisydtError(
-            f"{what} has format version {found}, and this noisydt reads version {supported}. "
-            "Upgrade noisydt."
-        )
-
-
-def whole_number(name: str, value: object, least: int) -> int:
-    """For callers in Python, who may pass NumPy's integers, or anything else."""
-    if not isinstance(value, numbers.Integral) or not least <= int(value) < 2**32:
-        raise NoisydtError(f"{name} must be a whole number from {least} to 2³² − 1, not {value!r}.")
-    return int(value)
-
-
-def explain(error: OSError) -> str:
-    where = error.filename2 or error.filename
-    remedy = {
-        errno.ENOSPC: "Free some space and run the same command again: finished work is kept.",
-        errno.EACCES: "Choose a place you may use, or ask its owner to open it to your group.",
-    }
-    remedy[errno.EDQUOT] = remedy[errno.EFBIG] = remedy[errno.ENOSPC]
-    remedy[errno.EPERM] = remedy[errno.EROFS] = remedy[errno.EACCES]
-    cause = f"{error.strerror or error}{f': {where}' if where else ''}"
-    return f"{cause}. {remedy.get(error.errno or 0, 'Check the path and try again.')}"
+def explain(error: BaseException) -> str | None:
+    """The one message for a failure that the user can act on. None for a fault of ours."""
+    if isinstance(error, NoisydtError):
+        return str(error)
+    if isinstance(error, MemoryError) or re.search(_TORCH_OUT_OF_MEMORY, str(error)):
+        return "Out of memory. Give the job more, or less to do."
+    if not isinstance(error, OSError) or isinstance(error, BrokenPipeError):
+        return None
+    cause = str(error.strerror or error)
+    if where := error.filename2 or error.filename:
+        cause += f": {where}"
+    return f"{cause}. {_REMEDIES.get(error.errno or 0, 'Check the path and try again.')}"

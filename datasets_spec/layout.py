@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from datasets_spec.games import FRAME_SHAPE
 
-FORMAT_VERSION = 1
 ROOT_FILE = "zarr.json"
 SUFFIX = ".zarr"
 WORK_PREFIX = ".work-"  # beside the stores: a build that has not finished
@@ -121,6 +120,5 @@ def digest(value: object) -> str:
 
 
 def root_file(attributes: dict[str, Any]) -> bytes:
-    attributes = {"format_version": FORMAT_VERSION, **attributes}
     sealed = {"checksum": digest(attributes), **attributes}
     return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": sealed}).encode()

@@ -49,6 +49,7 @@ class Noise:
         return float(1 - below[level] + below[level - 1])
 
 
+PAPER_NOISES = ("gaussian", "shot", "impulse", "speckle")  # what `all` means
 NOISES = {
     "gaussian": Noise(gaussian, 0.08, 10, "σ, for pixels from 0 to 1"),
     "shot": Noise(shot, 60, 1e6, "the photon count of a white pixel"),

@@ -11,11 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datasets_spec import layout
-from datasets_spec.errors import DamagedStoreError, NoisydtError, require_version
+from datasets_spec.errors import DamagedStoreError, NoisydtError
 from datasets_spec.games import FRAME_SHAPE
+from datasets_spec.info import StoreInfo
 from datasets_spec.layout import CHUNK_FRAMES, FRAMES
-from datasets_spec.notes import Note, store_notes
-from datasets_spec.support.places import Location, Place
+from datasets_spec.support import records
+from datasets_spec.support.files import Location
+from datasets_spec.support.places import Place
 from datasets_spec.variants import CLEAN, Variant
 from datasets_spec.windows import Steps
 
@@ -25,18 +27,11 @@ READ_THREADS = 8
 class Store:
     """One variant of a dataset. Get it from `open_store`."""
 
-    def __init__(self, place: Place, attrs: dict[str, Any]) -> None:
-        self.place = place
-        self.files: layout.Manifest = {
-            path: (size, checksum) for path, (size, checksum) in attrs.pop("files").items()
-        }
-        self.attrs = attrs
-        self.game: str = attrs["game"]
-        self.action_count: int = attrs["action_count"]
-        self.step_count: int = attrs["steps"]
-        self.episode_count: int = attrs["episodes"]
-        self.is_sample: bool = attrs["sample"]
-        self.variant = Variant(attrs["noise"], attrs["ratio"], attrs["strength"], attrs["unit"])
+    def __init__(self, place: Place, info: StoreInfo, files: layout.Manifest) -> None:
+        self.place, self.info, self.files = place, info, files
+        self.game, self.action_count, self.is_sample = info.game, info.action_count, info.sample
+        self.step_count, self.episode_count = info.steps, info.episodes
+        self.variant = Variant(info.noise, info.ratio, info.strength, info.unit)
         self._arrays: dict[str, NDArray[Any]] = {}
 
     @property
@@ -45,19 +40,16 @@ class Store:
         return layout.digest([self.game, self.is_sample, self.files])
 
     @property
-    def notes(self) -> list[Note]:
-        return store_notes(self.attrs)
-
-    @property
     def build_command(self) -> str:
-        selection, source = self.attrs["selection"], self.attrs["source"]
         options = {"game": self.game}
         if self.variant != CLEAN:
             options |= vars(self.variant)
-        options["source"] = source["location"]
+        options["source"] = self.info.source.location
         if self._is_where_built:
             options["store"] = str(self.place.parent.parent.parent)
-        options |= {name.replace("_", "-"): value for name, value in selection.items()}
+        options |= {
+            name.replace("_", "-"): value for name, value in vars(self.info.selection).items()
+        }
         return "noisydt dataset " + shlex.join(f"--{name}={options[name]}" for name in options)
 
     @property
@@ -106,9 +98,13 @@ class Store:
     def load(self, episodes: Iterable[int] | None = None) -> Steps:
         """These episodes, or all, in memory: 7 kB a step."""
         chosen = slice(None) if episodes is None else list(episodes)
+        if isinstance(chosen, list) and not all(
+            -self.episode_count <= index < self.episode_count for index in chosen
+        ):
+            raise IndexError(f"{self.place} has only episodes 0 to {self.episode_count - 1}.")
         ends = self.array("meta/episode_ends")
         spans = list(zip(np.append(0, ends[:-1])[chosen], ends[chosen], strict=True))
-        rows = np.concatenate([np.arange(start, stop) for start, stop in spans])
+        rows = np.concatenate([np.arange(0), *(np.arange(start, stop) for start, stop in spans)])
         return Steps(
             self._frames_and_blank(spans, len(rows)),
             self.array("data/actions")[rows],
@@ -116,7 +112,7 @@ class Store:
             self.array("data/returns_to_go")[rows],
             self.array("data/timesteps")[rows],
             self.array("data/noisy")[rows],
-            np.cumsum([stop - start for start, stop in spans]),
+            np.cumsum([stop - start for start, stop in spans], dtype=np.int64),
         )
 
     def frame(self, step: int) -> NDArray[np.uint8]:
@@ -162,6 +158,15 @@ def read_checked(store: Place, path: str, entry: layout.Entry, remedy: str) -> b
     return data
 
 
+def is_another_programs(root_file: bytes) -> bool:
+    """A sound Zarr root with none of our attributes. Damage would not remove them all."""
+    try:
+        json.loads(root_file)
+    except ValueError:
+        return False
+    return b'"checksum"' not in root_file and b'"files"' not in root_file
+
+
 def open_store(location: Location | Place) -> Store:
     """Opens the store at a path, or at an s3:// or gs:// URL."""
     place = Place.at(location)
@@ -173,18 +178,21 @@ def open_store(location: Location | Place) -> Store:
             f"{place} is not a finished store. Give the .zarr path that `noisydt dataset` printed; "
             "`noisydt ls` lists them."
         )
+    if is_another_programs(text):
+        raise NoisydtError(f"{place} is Zarr, but not a store that noisydt wrote.")
     altered = DamagedStoreError(
-        f"{place} is damaged, or not a noisydt store: {layout.ROOT_FILE} is missing or altered. "
+        f"{place} is damaged: {layout.ROOT_FILE} is missing or altered. "
         f"To rebuild it, run `noisydt rm {shlex.quote(str(place))}` and then `noisydt dataset`."
     )
     try:
         root = json.loads(text)
-        attrs = root.pop("attributes")
-        version = attrs["format_version"]
-    except (ValueError, KeyError, TypeError, AttributeError):
+        attrs, is_group = (
+            root["attributes"],
+            (root["zarr_format"], root["node_type"]) == (3, "group"),
+        )
+    except (ValueError, KeyError, TypeError):
         raise altered from None
-    require_version(version, layout.FORMAT_VERSION, str(place))
-    is_group = (root.get("zarr_format"), root.get("node_type")) == (3, "group")
+    info = records.load(StoreInfo, attrs, place, altered)
     if not is_group or attrs.pop("checksum", None) != layout.digest(attrs):
         raise altered
-    return Store(place, attrs)
+    return Store(place, info, {path: tuple(entry) for path, entry in attrs["files"].items()})

@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 
 from datasets_spec.errors import NoisydtError
 from datasets_spec.games import FRAME_BYTES
-from datasets_spec.noise import NOISES
+from datasets_spec.noise import NOISES, PAPER_NOISES
 
 PAPER_RATIOS = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
-UNITS = ("episode", "frame")
 DARK_GREY = 80  # some noises spare dark pixels, and Atari screens have many
 
 Choice = str | float | Sequence[str | float] | None
@@ -95,11 +94,9 @@ def parse_variants(
     noise: Choice, ratio: Choice, strength: float | None = None, unit: str = "episode"
 ) -> list[Variant]:
     """Every noise at every ratio, in the order given and without repeats."""
-    noises = words(noise, list(NOISES))
+    noises = words(noise, PAPER_NOISES)
     ratios = [parse_ratio(word) for word in words(ratio, PAPER_RATIOS)]
     known = ", ".join(NOISES)
-    if unit not in UNITS:
-        raise NoisydtError(f"Unknown unit {unit!r}. Use {' or '.join(UNITS)}.")
     if noises in ([], ["clean"], ["none"]):
         if any(ratios) or strength is not None:
             raise NoisydtError(f"A ratio or strength needs a noise. Give --noise: {known} or all.")
@@ -119,3 +116,11 @@ def parse_variants(
         for share in ratios
     )
     return list(dict.fromkeys(variants))
+
+
+def parse_test_noises(noise: Choice, strength: float | None = None) -> list[Variant]:
+    """Each noise on every screen."""
+    names = [name for name in words(noise, PAPER_NOISES) if name not in ("none", "clean")]
+    if not names and strength is not None:
+        raise NoisydtError("--test-strength needs a noise. Give --test-noise too.")
+    return parse_variants(names, 1, strength) if names else []

@@ -1,16 +1,16 @@
 """How an agent is tested: what it is asked for, in which unit, and in which emulator."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from datasets_spec.errors import NoisydtError
-from datasets_spec.games import MAX_EPISODE_STEPS, PAPER_GAMES, STICKY_ACTIONS
+from datasets_spec.games import PAPER_GAMES, STICKY_ACTIONS
 from datasets_spec.variants import CLEAN, Variant
-from noisydt.training.model import return_range
-from noisydt.training.runs import Run
+from noisydt.eval.request import MIN_TARGETS, EvalOptions
+from noisydt.training.config import RunConfig
 
-PROTOCOLS = ("paper", "matched")
 MATCHED_PERCENTILE = 95
+QUARTILES = slice(0, 101, 25)
 
 
 @dataclass(frozen=True)
@@ -24,53 +24,59 @@ class Protocol:
     temperature: float = 1.0
     screens: Variant = CLEAN  # the noise on what the agent sees
 
+    @property
+    def unit(self) -> str:
+        return "clipped return" if self.clipped else "game points"
 
-def protocol_name(game: str, recipe: str, name: str | None, target: float | None) -> str:
+
+def usual_protocol(game: str, recipe: str) -> str:
+    return "paper" if recipe == "paper" and game in PAPER_GAMES else "matched"
+
+
+def protocol_name(game: str, recipe: str, options: EvalOptions) -> str:
     """The protocol asked for, or else the recipe's own, once it is known to be playable."""
-    if name is None:
-        name = "paper" if recipe == "paper" and game in PAPER_GAMES else "matched"
-    if name not in PROTOCOLS:
-        raise NoisydtError(f"Unknown protocol {name!r}. Use {' or '.join(PROTOCOLS)}.")
-    if target is not None and not abs(target) < 1e9:
-        raise NoisydtError(f"The target must be a return below a billion, not {target}.")
-    if name == "paper" and target is None and game not in PAPER_GAMES:
+    name = options.protocol or usual_protocol(game, recipe)
+    if name == "paper" and options.target is None and game not in PAPER_GAMES:
         raise NoisydtError(
             f"The paper has no target for {game}. Use --protocol matched, or give --target."
         )
+    if name == "paper" and options.temperature is not None:
+        raise NoisydtError("The paper protocol samples at temperature 1. Use --protocol matched.")
     return name
 
 
-def make_protocol(
-    run: Run,
-    name: str | None,
-    target: float | None = None,
-    max_steps: int | None = None,
-    temperature: float | None = None,
-) -> Protocol:
-    game = run.dataset["game"]
-    name = protocol_name(game, run.config["recipe"], name, target)
-    if temperature is not None and name == "paper":
-        raise NoisydtError("The paper protocol samples at temperature 1. Use --protocol matched.")
-    if temperature is not None and not 0 <= temperature <= 100:
-        raise NoisydtError(f"The temperature must be from 0 to 100, not {temperature:g}.")
-    max_steps = min(max_steps or MAX_EPISODE_STEPS, MAX_EPISODE_STEPS)
-    if name == "paper":
-        target = PAPER_GAMES[game].target if target is None else target
-        return Protocol(name, float(target), False, 0.0, 30, max_steps)
+def make_protocol(config: RunConfig, options: EvalOptions, screens: Variant = CLEAN) -> Protocol:
+    data, target, limit = config.dataset, options.target, options.max_episode_steps
+    if (name := protocol_name(data.game, config.recipe, options)) == "paper":
+        target = PAPER_GAMES[data.game].target if target is None else target
+        return Protocol(name, float(target), False, 0.0, 30, limit, screens=screens)
     if target is None:
-        target = math.ceil(run.dataset["return_percentiles"][MATCHED_PERCENTILE])
-    temperature = run.recipe.temperature if temperature is None else float(temperature)
-    return Protocol(name, float(target), True, STICKY_ACTIONS, 0, max_steps, temperature)
+        target = math.ceil(data.return_percentiles[MATCHED_PERCENTILE])
+    temperature = (
+        config.settings.temperature if options.temperature is None else options.temperature
+    )
+    return Protocol(name, float(target), True, STICKY_ACTIONS, 0, limit, temperature, screens)
 
 
-def range_notes(run: Run, protocol: Protocol, targets: list[float]) -> list[str]:
-    """For targets that the model has never seen. In game points, that matters only with bins."""
-    low, high = return_range(run.dataset["return_percentiles"])
-    binned = bool(run.recipe.return_bins)
-    if all(low <= target <= high for target in targets) or not (protocol.clipped or binned):
-        return []
-    return [
-        f"A target is outside the data's returns, {low:g} to {high:g}"
-        + ", and the model's input is held within them" * binned
-        + "."
-    ]
+def as_played(options: EvalOptions, protocol: Protocol, last_epoch: int) -> EvalOptions:
+    """With the defaults filled in, so that two ways of asking for the same are equal."""
+    return replace(
+        EvalOptions(**options.part(EvalOptions)),
+        protocol=protocol.name,
+        target=protocol.target,
+        temperature=protocol.temperature,
+        final_only=options.final_only and last_epoch > 1,
+    )
+
+
+def curve_targets(config: RunConfig, protocol: Protocol) -> list[float]:
+    """The dataset's lowest return, its quartiles and its highest."""
+    if not protocol.clipped:
+        raise NoisydtError(
+            "The paper protocol's targets are game points, which the data does not record. "
+            "Use --protocol matched for the curve, or give --curve-targets."
+        )
+    targets = sorted(set(config.dataset.return_percentiles[QUARTILES]))
+    if len(targets) < MIN_TARGETS:
+        raise NoisydtError("The data's returns vary too little for a curve. Give --curve-targets.")
+    return targets

@@ -5,18 +5,19 @@ from pathlib import Path
 import av
 
 from datasets_spec.games import FRAME_SKIP
-from datasets_spec.support.places import Place
+from datasets_spec.support.files import writing
 from noisydt.eval.emulator import FULL_COLOUR, Game
 from noisydt.eval.episodes import Episode
-from noisydt.eval.protocols import Protocol
+from noisydt.eval.results import Results
 
 ZOOM = 2
 
 
-def write_video(file: Path, name: str, protocol: Protocol, episode: Episode, title: str) -> None:
-    game, score = Game(name, protocol, episode.seed, **FULL_COLOUR), 0.0
-    with Place.at(file).writing() as output, av.open(output, "w", format="mp4") as video:
-        video.metadata["title"] = title
+def write_video(file: Path, results: Results, episode: Episode) -> None:
+    game, score = Game(results.game, results.protocol_settings, episode.seed, **FULL_COLOUR), 0.0
+    title = f"{results.game}, {episode.score:g} points, {results.protocol} protocol"
+    with writing(file) as output, av.open(output, "w", format="mp4") as video:
+        video.metadata["title"] = f"{title}, trained on sample data" if results.sample else title
         stream = video.add_stream("libx264", 60 // FRAME_SKIP, {"preset": "veryfast"})
         stream.height, stream.width = (ZOOM * side for side in game.frame.shape[:2])
         for action in episode.actions:

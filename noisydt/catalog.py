@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datasets_spec.errors import DamagedStoreError, NoisydtError
 from datasets_spec.layout import ROOT_FILE, SUFFIX, WORK_PREFIX
 from datasets_spec.ownership import delete_own_files, foreign_paths, is_work_folder, prune_above
-from datasets_spec.reader import READ_THREADS, Store, damage, open_store
+from datasets_spec.reader import READ_THREADS, Store, damage, is_another_programs, open_store
 from datasets_spec.support.places import Place
 
 MAX_DEPTH = 12  # links can make a folder endless
@@ -21,10 +21,10 @@ def _walk(folder: Place, depth: int = MAX_DEPTH) -> Iterator[Place]:
     if folder.name.endswith(SUFFIX) or is_work_folder(folder):
         yield folder
     elif depth:
-        with suppress(*([PermissionError] if depth < MAX_DEPTH else [])):
-            for name, is_folder in sorted(folder.children().items()):
-                if is_folder and (is_work_folder(folder / name) or not name.startswith(".")):
-                    yield from _walk(folder / name, depth - 1)
+        children = folder.children() if depth == MAX_DEPTH else folder.readable_children()
+        for name, is_folder in sorted(children.items()):
+            if is_folder and (is_work_folder(folder / name) or not name.startswith(".")):
+                yield from _walk(folder / name, depth - 1)
 
 
 def find_stores(root: Place) -> list[Place]:
@@ -107,6 +107,8 @@ def _unlisted(place: Place) -> list[str]:
 
 
 def _looks_like_store(place: Place) -> bool:
+    if is_another_programs((place / ROOT_FILE).read_if_present() or b""):
+        return False
     # It may be too damaged to open, so it is known by the arrays that only our stores have.
     arrays = {
         f"{group}/{name}" for group in ("data", "meta") for name in (place / group).children()

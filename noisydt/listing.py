@@ -7,34 +7,38 @@ from typing import Any
 import numpy as np
 
 from datasets_spec import NoisydtError, Store, open_store
-from datasets_spec.notes import HOLDS_PARTS
 from datasets_spec.support.places import Place
 from datasets_spec.support.terminal import say, size_text
 from noisydt.catalog import find_stores, find_unfinished
+from noisydt.pipeline.request import SAMPLE
 
 
-def describe(store: Store) -> dict[str, Any]:
-    attrs = store.attrs
+def describe(store: Store) -> dict[str, object]:
+    info = store.info
     return {
         "path": str(store.place),
         "game": store.game,
-        "source": attrs["source"]["location"],
+        "source": info.source.location,
         "sample": store.is_sample,
         **vars(store.variant),
-        "seed": attrs["selection"]["seed"],
+        "seed": info.selection.seed,
         "steps": store.step_count,
         "episodes": store.episode_count,
-        "bytes": sum(size for size, _ in store.files.values()),
-        "built_by": attrs["built"]["by"],
-        "built_at": attrs["built"]["at"],
-        "notes": [note.text for note in store.notes],
+        "bytes": _size(store),
+        "built_by": info.built.by,
+        "built_at": info.built.at,
+        "notes": [note.text for note in info.notes],
     }
 
 
-def list_stores(root: Place) -> list[dict[str, Any]]:
-    def row(place: Place) -> dict[str, Any] | None:
+def _size(store: Store) -> int:
+    return sum(size for size, _ in store.files.values())
+
+
+def list_stores(root: Place) -> list[Store]:
+    def row(place: Place) -> Store | None:
         try:
-            return describe(open_store(place))
+            return open_store(place)
         except (NoisydtError, OSError) as error:  # one bad store must not hide the others
             say(printable(f"Left out: {error}"))
             return None
@@ -56,44 +60,31 @@ def table(rows: Sequence[Sequence[object]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
-def stores_table(stores: list[dict[str, Any]]) -> str:
-    header = [
-        "GAME",
-        "NOISE",
-        "RATIO",
-        "STRENGTH",
-        "UNIT",
-        "SEED",
-        "STEPS",
-        "SIZE",
-        "BY",
-        "BUILT (UTC)",
-        "SOURCE",
-        "PATH",
-    ]
-    rows = [
-        [
-            store["game"],
-            store["noise"],
-            f"{store['ratio']:g}",
-            f"{store['strength']:g}" if store["ratio"] else "-",
-            store["unit"] if store["ratio"] else "-",
-            store["seed"],
-            f"{store['steps']:,}",
-            size_text(store["bytes"]),
-            store["built_by"],
-            store["built_at"][:16].replace("T", " "),
-            store["source"] + " (sample)" * (store["sample"] and store["source"] != "sample"),
-            store["path"],
-        ]
-        for store in stores
-    ]
-    marked = [store["path"] for store in stores if HOLDS_PARTS.text in store["notes"]]
+def stores_table(stores: list[Store]) -> str:
+    def row(store: Store) -> dict[str, object]:
+        info, source = store.info, store.info.source.location
+        return {
+            "GAME": info.game,
+            "NOISE": info.noise,
+            "RATIO": f"{info.ratio:g}",
+            "STRENGTH": f"{info.strength:g}" if info.ratio else "-",
+            "UNIT": info.unit if info.ratio else "-",
+            "SEED": info.selection.seed,
+            "STEPS": f"{info.steps:,}",
+            "SIZE": size_text(_size(store)),
+            "BY": info.built.by,
+            "BUILT (UTC)": info.built.at[:16].replace("T", " "),
+            "SOURCE": f"{source} (sample)" if info.sample and source != SAMPLE else source,
+            "PATH": store.place,
+        }
+
+    rows = list(map(row, stores))
+    marked = [store.place for store in stores if store.info.holds_parts]
     warnings = [printable(f"Holds parts of episodes; see `noisydt info`: {p}") for p in marked]
-    return "\n".join([table([header, *rows]), *warnings])
+    return "\n".join([table([list(rows[0]), *(list(each.values()) for each in rows)]), *warnings])
 
 
-def information(store: Store) -> dict[str, Any]:
+def information(store: Store) -> dict[str, object]:
     def statistics(values: Any) -> dict[str, float]:
         names = ["min", "p25", "median", "p75", "max"]
         quartiles = dict(
@@ -101,28 +92,29 @@ def information(store: Store) -> dict[str, Any]:
         )
         return {"mean": float(values.mean()), "std": float(values.std()), **quartiles}
 
-    source = store.attrs["source"]
+    source = store.info.source
     return describe(store) | {
         "noisy_steps": int(store.array("data/noisy").sum()),
         "timed_out_episodes": int((~store.array("meta/terminated")).sum()),
         "clipped_returns": statistics(store.array("meta/returns").astype(float)),
         "episode_steps": statistics(store.episode_lengths),
-        "selection": store.attrs["selection"],
-        "source_format": source["format"],
-        "source_checkpoints": source["checkpoints"],
-        "source_fingerprint": source["fingerprint"],
+        "selection": vars(store.info.selection),
+        "source_format": source.format,
+        "source_checkpoints": source.checkpoints,
+        "source_fingerprint": source.fingerprint,
         "identity": store.identity,
-        "format_version": store.attrs["format_version"],
-        "built_with": f"noisydt {store.attrs['built']['noisydt']}",
+        "format_version": store.info.format_version,
+        "built_with": f"noisydt {store.info.built.noisydt}",
         "command": store.build_command,
     }
 
 
-def information_table(facts: dict[str, Any]) -> str:
+def information_table(store: Store) -> str:
     def text(value: Any) -> str:
         if isinstance(value, dict):
             return ", ".join(f"{name} {text(part)}" for name, part in value.items())
         return f"{value:g}" if isinstance(value, float) else str(value)
 
+    facts = information(store)
     rows = [[name.replace("_", " "), text(facts[name])] for name in facts if name != "notes"]
-    return "\n".join([table(rows), *map(printable, facts["notes"])])
+    return "\n".join([table(rows), *(printable(note.text) for note in store.info.notes)])

@@ -2,6 +2,7 @@
 
 import itertools
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,10 @@ from numpy.typing import NDArray
 from datasets_spec import NoisydtError, Store, open_store
 from datasets_spec.games import load_console
 from datasets_spec.layout import SUFFIX
-from datasets_spec.noise import NOISES
+from datasets_spec.noise import NOISES, PAPER_NOISES
 from datasets_spec.noising import add_noise
-from datasets_spec.support.terminal import say
+from datasets_spec.support.records import differences
+from datasets_spec.support.terminal import labelled, say
 from datasets_spec.variants import CLEAN
 from noisydt.pipeline.sample.players import make_player
 from noisydt.pipeline.sample.recorder import play
@@ -33,13 +35,13 @@ def noises_figure(game: str) -> Figure:
     console = load_console(game)
     player = make_player(game, len(console.getMinimalActionSet()), 1, np.random.default_rng(0))
     *_, (frame, _, _) = itertools.islice(play(console, player), 200)
-    figure = Figure(figsize=(2.2 * (len(NOISES) + 1), 2.7), layout="constrained")
+    figure = Figure(figsize=(2.2 * (len(PAPER_NOISES) + 1), 2.7), layout="constrained")
     figure.suptitle(game)
-    first, *others = figure.subplots(1, len(NOISES) + 1)
+    first, *others = figure.subplots(1, len(PAPER_NOISES) + 1)
     _show(first, frame, "clean")
-    for axes, (name, noise) in zip(others, NOISES.items(), strict=True):
-        noisy = add_noise(frame, name, noise.paper_strength, seed=0)
-        _show(axes, noisy, f"{name} {noise.paper_strength:g}")
+    for axes, name in zip(others, PAPER_NOISES, strict=True):
+        strength = NOISES[name].paper_strength
+        _show(axes, add_noise(frame, name, strength, seed=0), f"{name} {strength:g}")
     return figure
 
 
@@ -52,7 +54,7 @@ def draw_preview(store: Store, file: Path) -> None:
     if len(noisy_steps) and (clean := _clean_twin(store)):
         rows.insert(0, clean)
     figure = Figure(figsize=(2 * PREVIEW_FRAMES, 2.2 * len(rows) + 2.6), layout="constrained")
-    figure.suptitle(f"{store.game}, {store.variant.name}" + " (sample data)" * store.is_sample)
+    figure.suptitle(labelled(f"{store.game}, {store.variant.name}", store.is_sample))
     grid = figure.add_gridspec(len(rows) + 1, PREVIEW_FRAMES)
     for row, source in enumerate(rows):
         for column, step in enumerate(steps):
@@ -67,7 +69,7 @@ def draw_preview(store: Store, file: Path) -> None:
 def _clean_twin(store: Store) -> Store | None:
     with suppress(NoisydtError):
         clean = open_store(store.place.parent / f"{CLEAN.name}{SUFFIX}")
-        if all(clean.attrs[key] == store.attrs[key] for key in ("game", "source", "selection")):
+        if not differences(clean.info, replace(store.info, built=clean.info.built, **vars(CLEAN))):
             return clean
     say("Its clean store is not beside it, so only the noisy frames are shown.")
     return None

@@ -1,13 +1,14 @@
 """What this user last made in this folder: the default input of the next command."""
 
 import json
+import os
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
 from datasets_spec.errors import NoisydtError
+from datasets_spec.support import files
 from datasets_spec.support.machine import user_name
-from datasets_spec.support.places import Place
 from datasets_spec.support.terminal import say
 
 MADE_BY = {"dataset": "dataset", "run": "train", "study": "study"}
@@ -18,8 +19,9 @@ def _file(kind: str) -> Path:
 
 
 def remember(kind: str, path: object) -> None:
+    portable = str(path).removeprefix(os.getcwd() + os.sep)  # it moves with this folder
     try:
-        Place.at(_file(kind)).write(json.dumps(str(path)).encode())
+        files.write(_file(kind), json.dumps(portable).encode())
     except OSError:
         say(f"This folder is read-only, so name the {kind} in the next command.")
 
@@ -27,6 +29,7 @@ def remember(kind: str, path: object) -> None:
 def recall(kind: str) -> str:
     with suppress(OSError, ValueError):
         path = str(json.loads(_file(kind).read_bytes()))
+        path = path if "://" in path else os.path.abspath(path)
         say(f"Using the {kind} you last made here: {path}")
         return path
     raise NoisydtError(

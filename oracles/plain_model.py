@@ -13,7 +13,7 @@ RETURN_RANGE = -4, 10
 def plain_return_code(recipe, returns, low, high):
     """[B] → [B, inputs]: in each bin, a ramp from −1 at its lower edge to 1 at its upper."""
     if not recipe.return_bins:
-        return returns[:, None] * (2 / max(-low, high) if recipe.scale_returns else 1)
+        return returns[:, None]
     edges = np.linspace(low, high, recipe.return_bins + 1)
     ramps = [np.interp(returns, pair, (-1, 1)) for pair in itertools.pairwise(edges)]
     return torch.tensor(np.stack(ramps, 1)).float()

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from datasets_spec import layout
 from datasets_spec.errors import BadShardError
 from datasets_spec.games import action_count
-from datasets_spec.notes import Note
+from datasets_spec.info import Note, SelectionInfo, SourceInfo, StoreInfo
+from datasets_spec.variants import CLEAN
 from noisydt.pipeline.chunks import TASK_FRAMES, CleanTask, write_clean
-from noisydt.pipeline.drafts import Draft
-from noisydt.pipeline.request import Selection
+from noisydt.pipeline.drafts import Draft, built_now
+from noisydt.pipeline.request import ALL, SAMPLE
 from noisydt.pipeline.runner import Runner
-from noisydt.pipeline.sample import record as sample
-from noisydt.pipeline.selection import choose, even_share
+from noisydt.pipeline.selection import Selection, choose, even_share
 from noisydt.pipeline.sources.doubts import as_notes
 from noisydt.pipeline.sources.find import Source, require_game
 from noisydt.pipeline.sources.ledger import Ledger
@@ -45,7 +45,7 @@ def build_clean(
     runner: Runner,
 ) -> None:
     heads = _read_heads(draft, selection, source, ledger, _reader(source, runner))
-    if location != sample.NAME and source.fingerprint(ledger) != selection.fingerprint:
+    if location != SAMPLE and source.fingerprint(ledger) != selection.fingerprint:
         raise BadShardError(f"{source.folder} changed while it was read. Run the command again.")
     lengths = [index.lengths.tolist() for _, index in heads]
     by_checkpoint = [_episodes(head, index) for head, index in heads]
@@ -64,35 +64,30 @@ def build_clean(
             task.episodes.append((first, episode.frames))
         first = stop
     work = partial(write_clean, draft=draft, steps=steps)
-    runner.run("Write clean frames", work, tasks, draft.count_receipts)
+    runner.run("Write clean frames", "chunks", work, tasks, draft.count_receipts)
 
     manifest = draft.read_receipts(len(tasks))
     for name in layout.ARRAYS.keys() - {layout.FRAMES}:
         for path, data in layout.encode_array(name, _column(name, episodes)):
             draft.put(path, data)
             manifest[path] = layout.entry_of(data)
-    attributes = {
-        "game": selection.game,
-        "action_count": action_count(selection.game),
-        "steps": steps,
-        "episodes": len(episodes),
-        "sample": selection.is_sample,
-        "selection_version": selection.version,
-        "selection": {
-            "steps": selection.steps or "all",
-            "seed": selection.seed,
-            "head": selection.head,
-            "replay_run": selection.replay_run,
-        },
-        "source": {
-            "location": location,
-            "format": source.format,
-            "fingerprint": selection.fingerprint,
-            "checkpoints": [head.checkpoint.number for head, _ in heads],
-            "notes": [vars(note) for note in _notes([index for _, index in heads])],
-        },
-    }
-    draft.publish(attributes, manifest)
+    checkpoints = [head.checkpoint.number for head, _ in heads]
+    notes = _notes([index for _, index in heads])
+    info = StoreInfo(
+        game=selection.game,
+        action_count=action_count(selection.game),
+        steps=steps,
+        episodes=len(episodes),
+        sample=selection.is_sample,
+        selection_version=selection.version,
+        selection=SelectionInfo(
+            selection.steps or ALL, selection.seed, selection.head, selection.replay_run
+        ),
+        source=SourceInfo(location, source.format, selection.fingerprint, checkpoints, notes),
+        built=built_now(),
+        **vars(CLEAN),
+    )
+    draft.publish(info, manifest)
 
 
 def _reader(source: Source, runner: Runner) -> Runner:
@@ -121,7 +116,7 @@ def _read_heads(
             names = folder.children()
             return sum(head.index_file.name in names for head in heads)
 
-        runner.run("Check and read checkpoints", work, heads, count_done)
+        runner.run("Check and read checkpoints", "checkpoints", work, heads, count_done)
         return {head.checkpoint.number: (head, head.read_index()) for head in heads}
 
     def head_steps(share: float) -> float:
@@ -137,11 +132,9 @@ def _read_heads(
         if share is None:
             total = int(sum(available))
             remedy = "Ask for fewer, or give --steps all." if total else "Use another source."
-            raise BadShardError(
-                f"{source.folder} has {total:,} steps in whole episodes"
-                f"{f', fewer than the {steps:,} asked for' if steps else ''}. {remedy}"
-                + "".join(f" {note.text}" for note in _notes(indexes))
-            )
+            found = f"{source.folder} has {total:,} steps in whole episodes"
+            found += f", fewer than the {steps:,} asked for." if steps else "."
+            raise BadShardError(" ".join([found, *(n.text for n in _notes(indexes)), remedy]))
         short = [
             h for h, index in heads.values() if not index.exhausted and len(index.actions) < share
         ]

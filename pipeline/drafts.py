@@ -11,17 +11,21 @@ import os
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
-from typing import Any
 
 from datasets_spec import layout
 from datasets_spec.errors import NoisydtError
+from datasets_spec.info import Built, StoreInfo
 from datasets_spec.ownership import delete_own_files
 from datasets_spec.support.machine import user_name
 from datasets_spec.support.places import Place
 from datasets_spec.variants import Variant
+
+
+def built_now() -> Built:
+    return Built(user_name(), datetime.now(UTC).isoformat(timespec="seconds"), version("noisydt"))
 
 
 @dataclass(frozen=True)
@@ -88,25 +92,20 @@ class Draft:
             ).items()
         }
 
-    def publish(self, attributes: dict[str, Any], chunks: layout.Manifest) -> None:
+    def publish(self, info: StoreInfo, chunks: layout.Manifest) -> None:
         sizes = self.files.sizes()
         for path, (size, _) in chunks.items():
             if sizes.get(path) != size:
                 raise NoisydtError(f"{self.files / path} vanished. Run the same command again.")
         # Metadata comes after the chunks: without it, no Zarr library can open an array.
-        metadata = layout.metadata_files(attributes["steps"], attributes["episodes"])
+        metadata = layout.metadata_files(info.steps, info.episodes)
         for path, data in metadata.items():
             self.put(path, data)
         manifest = chunks | {path: layout.entry_of(data) for path, data in metadata.items()}
         if self.is_published():
             return
-        built = {
-            "by": user_name(),
-            "at": datetime.now(UTC).isoformat(timespec="seconds"),
-            "noisydt": version("noisydt"),
-        }
-        own = vars(self.variant) | {"built": built, "files": dict(sorted(manifest.items()))}
-        self.put(layout.ROOT_FILE, layout.root_file(attributes | own))
+        attributes = asdict(info) | {"files": dict(sorted(manifest.items()))}
+        self.put(layout.ROOT_FILE, layout.root_file(attributes))
         if self.final.is_local:
             os.rename(self.files.url, self.final.url)
 

@@ -1,18 +1,19 @@
 """Builds any number of variants from a selection's clean store, in one pass over it."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 from datasets_spec import layout
 from datasets_spec.errors import NoisydtError
 from datasets_spec.reader import Store
 from noisydt.pipeline.chunks import TASK_FRAMES, NoisyJob, NoisyTask, chunks_of, twins, write_noisy
-from noisydt.pipeline.drafts import Draft
+from noisydt.pipeline.drafts import Draft, built_now
 from noisydt.pipeline.runner import Runner
 
 
 def build_noisy(drafts: list[Draft], clean: Store, runner: Runner) -> None:
-    steps, seed = clean.step_count, clean.attrs["selection"]["seed"]
+    steps, seed = clean.step_count, clean.info.selection.seed
     folder = clean.place.parent
     siblings = [folder / name for name in sorted(folder.children()) if name.endswith(layout.SUFFIX)]
     tasks = [
@@ -38,8 +39,9 @@ def build_noisy(drafts: list[Draft], clean: Store, runner: Runner) -> None:
         manifests.append({path: layout.entry_of(data) for path, data in files.items()})
 
     job = NoisyJob(drafts, clean.place, clean.remedy, siblings, steps, seed)
-    runner.run("Add noise", partial(write_noisy, job=job), tasks, drafts[-1].count_receipts)
-    inherited = {name: value for name, value in clean.attrs.items() if name != "format_version"}
+    runner.run(
+        "Add noise", "chunks", partial(write_noisy, job=job), tasks, drafts[-1].count_receipts
+    )
     for draft, manifest in zip(drafts, manifests, strict=True):
         frames = draft.read_receipts(len(tasks))
         if frames.items() <= clean.files.items():
@@ -49,4 +51,6 @@ def build_noisy(drafts: list[Draft], clean: Store, runner: Runner) -> None:
                 f"{draft.variant.name} changes no pixel of these {steps:,} steps. Raise the ratio "
                 "or the strength."
             )
-        draft.publish(inherited, manifest | frames)
+        draft.publish(
+            replace(clean.info, built=built_now(), **vars(draft.variant)), manifest | frames
+        )

@@ -1,51 +1,132 @@
-"""What decides which episodes are in a store, checked and named."""
+"""The options of `dataset` and `record`."""
 
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import MISSING, dataclass
 from decimal import Decimal
+from typing import TYPE_CHECKING
 
-from datasets_spec.errors import NoisydtError
-from datasets_spec.layout import digest
+from datasets_spec.games import parse_game
+from datasets_spec.support.options import (
+    Request,
+    UnfitError,
+    any_number,
+    comma_list,
+    number,
+    one_of,
+    option,
+    seed_number,
+    shell_words,
+    text,
+    whole,
+)
 
-# Raise this when a change makes the same request give other episodes or other noise.
-SELECTION_VERSION = 2
-RECORDED_SELECTION_VERSION = 1  # of the `sample` source, which no reader's fault has touched
+if TYPE_CHECKING:
+    from datasets_spec.variants import Variant
+
+PUBLIC_SOURCE = "https://storage.googleapis.com/rl_unplugged/atari_episodes_ordered"
+SAMPLE = "sample"
+ALL = "all"
 MAX_STEPS = 2**31 - 1
+DEFAULT_HEAD = 2.0
+SAMPLE_STEPS = 100_000
 
 
-@dataclass(frozen=True)
-class Selection:
-    game: str
-    steps: int | None  # None takes every whole episode
-    seed: int
-    head: float  # how many times its share is read from each checkpoint
-    replay_run: int
-    is_sample: bool
-    fingerprint: str
-    version: int = SELECTION_VERSION
-
-    @property
-    def name(self) -> str:
-        readable = f"{self.steps or 'all'}-run{self.replay_run}-seed{self.seed}"
-        facts = asdict(self)
-        unique = digest([facts.pop("version"), facts])[:12]
-        return f"{'sample-' if self.is_sample else ''}{readable}-{unique}"
-
-
-def parse_steps(steps: float | str) -> int | None:
-    """`500000`, `500,000`, `500_000`, `500k`, `0.5M` or `5e5`; None for `all`."""
-    text = str(int(steps) if isinstance(steps, float) and steps % 1 == 0 else steps).strip().lower()
-    if text == "all":
-        return None
-    if re.fullmatch(r"\d{1,3}([, _]\d{3})+", text):
-        text = re.sub("[, _]", "", text)
-    text = re.sub("k$", "e3", re.sub("m$", "e6", text))
+def parse_steps(steps: object) -> int | str:
+    """`500000`, `500,000`, `500_000`, `500k`, `0.5M`, `5e5` or `all`."""
+    typed = str(int(steps) if isinstance(steps, float) and steps % 1 == 0 else steps)
+    typed = typed.strip().lower()
+    if typed == ALL:
+        return ALL
+    if re.fullmatch(r"\d{1,3}([, _]\d{3})+", typed):
+        typed = re.sub("[, _]", "", typed)
+    typed = re.sub("k$", "e3", re.sub("m$", "e6", typed))
     # A point needs an exponent: 500.000 could be five hundred, or half a million.
-    if re.fullmatch(r"\d+|\d+(\.\d+)?e\d{1,2}", text):
-        number = Decimal(text)
-        if 1 <= number <= MAX_STEPS and number == int(number):
-            return int(number)
-    raise NoisydtError(
-        f"The steps must be a whole number from 1 to {MAX_STEPS:,} or `all`, not {steps!r}. "
-        "Write 500000 or 500k."
+    if re.fullmatch(r"\d+|\d+(\.\d+)?e\d{1,2}", typed):
+        count = Decimal(typed)
+        if 1 <= count <= MAX_STEPS and count == int(count):
+            return int(count)
+    raise UnfitError(f"`all` or a whole number up to {MAX_STEPS:,}, such as 500000 or 500k")
+
+
+def _source(location: object) -> str:
+    return SAMPLE if text(location).strip().lower() == SAMPLE else text(location)
+
+
+def _game(name: object) -> str:
+    return parse_game(text(name))
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataOptions(Request):
+    """What decides a store's content, besides its game, source, noise and ratio."""
+
+    steps: int | str = option(500_000, parse_steps, "How many steps to select, or all.")
+    seed: int = option(0, seed_number, "Of the data: its episodes, their order and their noise.")
+    replay_run: int | None = option(None, whole(1, 5), "Which DQN run. [1, or the only one]")
+    head: float | None = option(
+        None,
+        number(1, 1_000_000),
+        f"Read this many times the steps needed, and draw episodes from those. [{DEFAULT_HEAD:g}]",
     )
+    strength: float | None = option(None, any_number, "The noise's own parameter. [the paper's]")
+    unit: str = option("episode", one_of("episode", "frame"), "Add noise by episode or by frame.")
+
+    def head_for(self, source: str) -> float:
+        if self.head and self.steps != ALL:
+            return self.head
+        # Each seed records its own games, so there is no need for more to draw from.
+        return 1.0 if source == SAMPLE else DEFAULT_HEAD
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoreRoot(Request):
+    store: str = option("stores", text, "Folder or bucket of stores.", environment="NOISYDT_STORE")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Places(StoreRoot):
+    source: str = option(
+        PUBLIC_SOURCE, _source, "Folder or URL of shards, or sample.", environment="NOISYDT_SOURCE"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workers(Request):
+    workers: int | None = option(None, whole(1, 1024), "Local workers. [all cores]")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildOptions(Workers, Places):
+    """Where the data lies, and what works on it."""
+
+    beam: tuple[str, ...] = option(
+        (), shell_words, "Beam's own options, such as '--runner=DaskRunner'.", repeats=True
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class DatasetRequest(BuildOptions, DataOptions):
+    game: str = option(MISSING, _game, "Such as Breakout, Pong, Qbert or Seaquest.")
+    noise: str | None = option(
+        None, comma_list, "Such as gaussian, shot, impulse or speckle; a comma list; or all."
+    )
+    ratio: str | None = option(
+        None, comma_list, "The noisy share of the steps: 0.6 or 60%; a comma list; or all."
+    )
+
+    def variants(self) -> list["Variant"]:
+        from datasets_spec.variants import parse_variants
+
+        return parse_variants(self.noise, self.ratio, self.strength, self.unit)
+
+    def check(self) -> None:
+        self.variants()
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordRequest(Workers):
+    game: str = option(MISSING, _game, "Games other than the paper's four get a random player.")
+    out: str = option("shards", text, "Folder to write <Game>/1/replay_logs in.")
+    steps: int | str = option(SAMPLE_STEPS, parse_steps, "How many steps to record in all.")
+    checkpoints: int = option(10, whole(1, 50), "Skill rises over this many.")
+    seed: int = option(0, seed_number, "Of the emulator and the players.")

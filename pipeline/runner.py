@@ -23,6 +23,7 @@ class Runner:
     def run(
         self,
         title: str,
+        items: str,
         work: Callable[[Task], None],
         tasks: Sequence[Task],
         count_done: Callable[[], int],
@@ -36,7 +37,8 @@ class Runner:
         # A cloud runner's log has the job's address and state; these two log only tracebacks.
         logs = _quiet() if runner in ("FnApiRunner", "DaskRunner") else nullcontext()
         with logs, _unwrapping(), _progress(title, len(tasks), count_done), ExitStack() as cleanup:
-            pipeline | "List" >> beam.Create(tasks) | title >> beam.Map(_attempt, work)
+            listed = pipeline | f"List {items}" >> beam.Create(tasks)
+            _ = listed | title >> beam.Map(_attempt, work)
             result = pipeline.run()
             if runner == "DaskRunner":
                 cleanup.callback(result.client.close)  # Beam leaves it connected
@@ -91,10 +93,10 @@ def _attempt(task: Task, work: Callable[[Task], None]) -> None:
     """Runners rewrap a worker's exception, each in its own way. Only its text survives them all."""
     try:
         work(task)
-    except errors.NoisydtError as error:
-        raise RuntimeError(f"⟦{type(error).__name__}|{error}⟧") from None
-    except OSError as error:
-        raise RuntimeError(f"⟦NoisydtError|{errors.explain(error)}⟧") from None
+    except Exception as error:
+        if message := errors.explain(error):
+            raise RuntimeError(f"⟦{type(error).__name__}|{message}⟧") from None
+        raise
 
 
 @contextmanager

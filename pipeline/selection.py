@@ -1,10 +1,36 @@
-"""Chooses and orders episodes, from their lengths alone."""
+"""What decides which episodes are in a store, and their choice and order from lengths alone."""
 
 import heapq
 import math
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 
 import numpy as np
+
+from datasets_spec.layout import digest
+
+# Raise these when a change makes the same request give other episodes or other noise.
+SELECTION_VERSION = 2
+RECORDED_SELECTION_VERSION = 1  # of the `sample` source
+
+
+@dataclass(frozen=True)
+class Selection:
+    game: str
+    steps: int | None  # None takes every whole episode
+    seed: int
+    head: float  # how many times the steps needed are read
+    replay_run: int
+    is_sample: bool
+    fingerprint: str
+    version: int = SELECTION_VERSION
+
+    @property
+    def name(self) -> str:
+        facts = asdict(self)
+        unique = digest([facts.pop("version"), facts])[:12]
+        label = "sample-" if self.is_sample else ""
+        return f"{label}{self.steps or 'all'}-run{self.replay_run}-seed{self.seed}-{unique}"
 
 
 def even_share(available: Sequence[float], steps: int) -> int | None:

@@ -5,7 +5,7 @@ import pytest
 from distributed import Client, LocalCluster
 from hypothesis import settings
 
-from noisydt.pipeline.build import build_dataset
+from noisydt import build_dataset
 from oracles.shards import make_episodes, write_dopamine
 from tests.stores import REPOSITORY
 
@@ -14,6 +14,12 @@ settings.load_profile("seeded")
 
 REAL_SAMPLE = REPOSITORY.parent / "shared/samples/rl_unplugged"
 TINY = {"layers": 2, "width": 16, "heads": 2, "context": 5, "batch_size": 8, "epochs": 2}
+QUICK = ("docs", "dopamine", "golden", "noise", "parsing", "reader", "selection", "web")
+
+
+def pytest_itemcollected(item):
+    if item.path.stem.removeprefix("test_") in QUICK:
+        item.add_marker("quick")
 
 
 @pytest.fixture(autouse=True)

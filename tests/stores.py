@@ -7,10 +7,17 @@ from pathlib import Path
 import numpy as np
 import zarr
 
+from noisydt.studies import plans
+from noisydt.studies.request import StudyRequest
 from oracles.shards import Logged
 
 COMMAND = [sys.executable, "-m", "noisydt"]
 REPOSITORY = Path(__file__).parent.parent
+
+
+def plan_study(out, options):
+    request = plans.resumed(StudyRequest, options | {"out": out})
+    return plans.plan_study(request, request.test_noise)
 
 
 def arrays(store):

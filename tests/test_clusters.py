@@ -14,8 +14,7 @@ from distributed import get_task_stream
 
 from datasets_spec import DamagedStoreError, NoisydtError, open_store
 from datasets_spec.errors import BadShardError
-from noisydt.pipeline.build import build_dataset
-from noisydt.training.loop import train
+from noisydt import build_dataset, train
 from tests.conftest import TINY
 from tests.stores import COMMAND, REPOSITORY, assert_same_arrays
 from tests.test_commands import invoke

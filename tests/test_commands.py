@@ -3,6 +3,8 @@
 import ast
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 import time
@@ -14,6 +16,7 @@ import pytest
 from click.testing import CliRunner
 
 from noisydt.cli import main
+from noisydt.commands.make import arguments
 from oracles.shards import make_episodes, write_unplugged
 from tests.stores import COMMAND, REPOSITORY, last_line, noisydt
 
@@ -63,7 +66,7 @@ def test_a_bare_command_never_takes_a_colleagues_store(source, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"),
+    ("typed", "message"),
     [
         ("dataset --game=Tetris", "Unknown game"),
         ("dataset --game=Pong --noise=salt --ratio=1", "Unknown noise"),
@@ -72,16 +75,17 @@ def test_a_bare_command_never_takes_a_colleagues_store(source, tmp_path):
         ("dataset --game=Pong --source=ftp://127.0.0.1/x", "cannot be used"),
         ("dataset --game=Pong --source=in --steps=all", "cut off or corrupt"),
         ("dataset --game=Pong --source=in --store=in/run_1-00000-of-00001", "File exists"),
+        ("dataset --game=Pong --unit=stack", "--unit must be episode or frame"),
         ("train in", "not a finished store"),
         ("eval in", "not a run"),
         ("eval", "made no run"),
         ("verify nowhere.zarr", "not a finished store"),
     ],
 )
-def test_bad_input_gets_one_error(tmp_path, arguments, message):
+def test_bad_input_gets_one_error(tmp_path, typed, message):
     (file,) = write_unplugged(tmp_path / "in", [make_episodes([20])]).iterdir()
     file.write_bytes(file.read_bytes()[:500])
-    done = noisydt(*arguments.split())
+    done = noisydt(*typed.split())
     assert (done.returncode, done.stdout) == (1, "")
     assert "Traceback" not in done.stderr and done.stderr.count("Error") == 1
     assert message in done.stderr.splitlines()[-1]
@@ -98,45 +102,78 @@ def test_a_build_opens_no_port(source):
     assert (process.returncode, seen) == (0, [])
 
 
-def make(tmp_path, *arguments, **environment):
-    """With a stand-in for the command, which prints its arguments."""
-    venv = tmp_path / "venv"
-    (venv / "bin").mkdir(parents=True, exist_ok=True)
-    (venv / "bin/noisydt").write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
-    (venv / "bin/noisydt").chmod(0o755)
-    (venv / ".installed").touch()
-    command = ["make", "--no-print-directory", "-C", REPOSITORY, f"VENV={venv}", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
-
-
-def test_make_passes_values_as_typed(tmp_path):
-    odd = f'my data/it\'s $store$_ $(shell touch {tmp_path}/ran) `x` "q" #1, 2'
-    done = make(
-        tmp_path, "dataset", "GAME=Q*bert", "RATIO=60%", f"SOURCE={odd}", "REPLAY_RUN=2", SEED="9"
+def make(*arguments, **environment):
+    """The real Makefile, run in the test's own folder."""
+    venv = Path(sys.executable).parents[1]
+    command = ["make", "-f", REPOSITORY / "Makefile", f"VENV={venv}", "-o", venv / ".installed"]
+    return subprocess.run(
+        [*command, *arguments], capture_output=True, text=True, env=os.environ | environment
     )
-    expected = [
-        "dataset",
-        "--game=Q*bert",
-        "--ratio=60%",
-        f"--source={odd}",
-        "--replay-run=2",
-        "--seed=9",
-    ]
-    assert "Taking SEED from the environment" in done.stderr
-    assert sorted(done.stdout.splitlines()) == sorted(expected)
-    assert not (tmp_path / "ran").exists()
-    assert make(tmp_path, "eval", "FINAL_ONLY=False").stdout == "eval\n"
-    chained = make(tmp_path, "train", "eval", "DATASET=a b.zarr", "FINAL_ONLY=1")
-    assert chained.stdout.splitlines() == ["train", "a b.zarr", "eval", "--final-only"]
+
+
+def test_make_passes_values_as_typed(source, tmp_path):
+    odd = 'my data/it\'s $store$_ $(shell touch ran) `touch ran` "q" #1, 2'
+    shutil.copytree(source / "Breakout", Path(odd, "Qbert"))
+    request = ["GAME=Q*bert", "NOISE=shot", "RATIO=60%", f"SOURCE={odd}", "REPLAY_RUN=1", "STEPS=9"]
+    done = make("dataset", *request, SEED="9")
+    assert "Taking SEED from the environment" in done.stderr and not (tmp_path / "ran").exists()
+    (_, listed) = json.loads(make("ls", "JSON=1").stdout)
+    assert (listed["game"], listed["ratio"], listed["seed"]) == ("Qbert", 0.6, 9)
+    assert listed["source"].startswith(str(tmp_path / odd))
+    assert make("ls", "JSON=False").stdout.startswith("GAME")
+
+
+def test_each_goal_takes_its_own_variables():
+    typed = {"DATASET": "a b.zarr", "FINAL_ONLY": "1", "SET": "layers=1", "TEST_NOISE": "shot"}
+    assert arguments("train", typed) == ["--set=layers=1", "--", "a b.zarr"]
+    assert arguments("eval", typed) == ["--final-only", "--test-noise=shot"]
+
+
+def test_the_makefile_has_a_goal_for_each_command():
+    (goals,) = re.findall(r"(?m)^commands := (.*)", (REPOSITORY / "Makefile").read_text())
+    assert sorted(goals.split()) == sorted(main.commands)
 
 
 @pytest.mark.parametrize(
-    ("variable", "message"),
-    [("GAME=Pong", "does not take GAME"), ("RUN=", "RUN is empty"), ("FINAL_ONLY=2", "=1 or")],
+    ("typed", "message"),
+    [
+        ("eval GAME=Pong", "does not take GAME"),
+        ("eval RUN=", "RUN is empty"),
+        ("eval FINAL_ONLY=2", "=1 or"),
+        ("dataset", "needs GAME="),
+        ("train eval OUT=x", "train and eval cannot both write to OUT"),
+        ("train eval VIDEO=x.avi", "local .mp4 file"),
+        ("train eval TEST_NOISE=salt", "Unknown noise"),
+    ],
 )
-def test_make_refuses_a_variable_it_would_ignore(tmp_path, variable, message):
-    done = make(tmp_path, "eval", variable)
-    assert done.returncode and message in done.stderr and not done.stdout
+def test_make_refuses_a_bad_variable_before_any_goal_runs(store, tmp_path, typed, message):
+    done = make(*typed.split(), DATASET=str(store), MAX_STEPS="1")
+    assert done.returncode and message in done.stderr and "Traceback" not in done.stderr
+    assert not done.stdout and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [
+        ("train STORE --set=width=4096,layers=64", "GB of memory"),
+        ("study --dry-run --set=width=4096,layers=64", "GB of memory"),
+        ("tune --game=Pong --dry-run --set=width=4096,layers=64", "GB of memory"),
+        ("train STORE --set=context=1000,batch_size=65536", "cannot fit"),
+        ("dataset --game=Pong --source=sample --steps=2e9", "would take about"),
+        ("record --game=Pong --steps=2e9", "would take about"),
+    ],
+)
+def test_what_cannot_fit_is_refused_at_once(store, tmp_path, typed, message):
+    done = invoke(*typed.replace("STORE", str(store)).split())
+    assert done.exit_code == 1 and message in done.stderr and not list(tmp_path.iterdir())
+
+
+def test_what_was_last_made_moves_with_its_project(source, tmp_path, monkeypatch):
+    (tmp_path / "old").mkdir()
+    monkeypatch.chdir(tmp_path / "old")
+    made("dataset", "--game=Breakout", "--steps=all", f"--source={source}")
+    monkeypatch.chdir((tmp_path / "old").rename(tmp_path / "new"))
+    assert json.loads(invoke("info", "--json").stdout)["path"].startswith(str(tmp_path / "new"))
 
 
 def test_a_run_is_the_last_made_from_its_start(store):
@@ -145,15 +182,16 @@ def test_a_run_is_the_last_made_from_its_start(store):
 
 
 @pytest.mark.parametrize(
-    ("package", "barred"),
+    ("package", "allowed"),
     [
-        ("datasets_spec", {"pipeline", "training", "eval", "noisydt", "torch", "apache_beam"}),
-        ("pipeline", {"training", "eval", "noisydt", "torch"}),
-        ("training", {"pipeline", "eval", "noisydt", "apache_beam"}),
-        ("eval", {"pipeline", "noisydt", "apache_beam"}),
+        ("datasets_spec", []),
+        ("pipeline", ["noisydt.pipeline", "apache_beam"]),
+        ("training", ["noisydt.training", "torch"]),
+        ("eval", ["noisydt.eval", "noisydt.training", "torch"]),
+        ("benchmarks", ["noisydt", "torch"]),
     ],
 )
-def test_imports_go_one_way(package, barred):
+def test_imports_go_one_way(package, allowed):
     imported = set()
     for file in (REPOSITORY / package).rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_text())):
@@ -161,7 +199,8 @@ def test_imports_go_one_way(package, barred):
                 imported |= {alias.name for alias in node.names}
             elif isinstance(node, ast.ImportFrom):
                 imported.add(node.module or "")
-    assert imported and not {name.split(".")[0] for name in imported} & barred
+    watched = {n for n in imported if n.startswith(("noisydt", "torch", "apache_beam", "tests"))}
+    assert imported and not {name for name in watched if not name.startswith(tuple(allowed))}
 
 
 def test_help_imports_no_stage():

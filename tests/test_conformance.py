@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from datasets_spec import open_store
+from noisydt.pipeline.request import RecordRequest
 from noisydt.pipeline.sample import record as sample
 from oracles.shards import make_episode, make_episodes, write_unplugged
 from tests.stores import REPOSITORY, assert_same_episodes, stored_episodes
@@ -67,7 +68,9 @@ def test_we_read_what_dopamine_wrote_and_get_its_stacks(build, written, name):
 
 
 def test_dopamine_loads_what_we_record(build, tmp_path):
-    folder = Path(sample.record("Breakout", tmp_path, 300, checkpoints=2))
+    folder = Path(
+        sample.record(RecordRequest(game="Breakout", out=tmp_path, steps=300, checkpoints=2))
+    )
     with gzip.open(folder / "$store$_action_ckpt.0.gz") as file:
         dopamine(["load", str(folder), len(np.load(file)), 0])
     theirs, store = np.load(folder / "loaded.npz"), open_store(build(source=folder))
@@ -100,4 +103,4 @@ def test_we_read_what_tensorflow_datasets_prepared(build, tmp_path):
     store = build(source=tmp_path / "prepared")
     assert_same_episodes(stored_episodes(store), [e for each in checkpoints for e in each])
     assert open_store(store).identity == open_store(build(source=tmp_path / "public")).identity
-    assert open_store(store).attrs["selection"]["replay_run"] == 2
+    assert open_store(store).info.selection.replay_run == 2

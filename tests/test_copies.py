@@ -84,8 +84,8 @@ def test_real_episodes_are_the_same_in_every_form(build, real, tmp_path, form):
     store = build(game=game, source=FORMS[form](tmp_path / "my copy", *real))
     assert_same_episodes(stored_episodes(store), [e for episodes in checkpoints for e in episodes])
     kinds = {"four files": ["no_count"], "d4rl-atari": ["no_count"], "gunzipped": ["no_checksum"]}
-    assert [note.kind for note in open_store(store).notes] == kinds.get(form, [])
-    assert all(note.text in invoke("info", store).stdout for note in open_store(store).notes)
+    assert [note.kind for note in open_store(store).info.notes] == kinds.get(form, [])
+    assert all(note.text in invoke("info", store).stdout for note in open_store(store).info.notes)
 
 
 def test_real_dqn_replay_goes_through_all_three_commands(real):
@@ -183,3 +183,15 @@ def test_files_that_cannot_give_episodes_say_what_they_are(build, tmp_path, name
     (tmp_path / "in" / name).write_bytes(gzip.compress(tfrecord([transition])))
     with pytest.raises(NoisydtError, match=remedy):
         build(source=tmp_path / "in")
+
+
+def test_a_missing_rlds_file_is_noted(build, tmp_path):
+    folder = write_rlds(tmp_path / "in", [make_episodes([3, 4, 5])])
+    min(folder.iterdir()).unlink()
+    assert [note.kind for note in open_store(build(source=folder)).info.notes] == ["missing_files"]
+
+
+def test_a_mirror_with_transitions_and_episodes_gives_the_episodes(tmp_path):
+    for name in ("atari", "atari_episodes_ordered"):
+        write_unplugged(tmp_path / name / "Pong", [make_episodes([3])])
+    assert find_source(str(tmp_path), "Pong", None).folder.parent.name == "atari_episodes_ordered"

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from matplotlib.image import imread
 
 from datasets_spec import NoisydtError
-from noisydt.eval.curves import choose_targets, rank_correlation
-from noisydt.eval.protocols import make_protocol
-from noisydt.eval.scores import evaluate, summary
-from noisydt.training.loop import train
+from noisydt import evaluate, train
+from noisydt.eval.curves import rank_correlation
+from noisydt.eval.protocols import curve_targets, make_protocol
+from noisydt.eval.request import EvalOptions
+from noisydt.eval.results import summary
 from noisydt.training.runs import open_run
 from tests.conftest import TINY
 from tests.stores import arrays
@@ -97,11 +98,10 @@ def test_bad_requests_are_refused_before_any_play(run, monkeypatch, options, mes
 
 
 def test_data_with_one_return_has_no_curve_of_its_own(run):
-    opened = open_run(run)
-    dataset = opened.dataset | {"return_percentiles": [0.0] * 101}
-    flat = replace(opened, config=opened.config | {"dataset": dataset})
+    config = open_run(run).config
+    flat = replace(config, dataset=replace(config.dataset, return_percentiles=[0.0] * 101))
     with pytest.raises(NoisydtError, match="vary too little"):
-        choose_targets(flat, make_protocol(flat, None), None)
+        curve_targets(flat, make_protocol(flat, EvalOptions()))
 
 
 def test_targets_that_the_data_never_shows_are_noted(run, store):

@@ -16,7 +16,7 @@ def test_the_examples_run_and_other_libraries_read_the_same_frames(store):
         names = {"path": str(store)}
         exec(example, names)
         if "frames" in names:
-            assert "datasets_spec" not in example and np.array_equal(names["frames"], expected)
+            assert "noisydt" not in example and np.array_equal(names["frames"], expected)
             readers += 1
     assert readers == 3
 

@@ -127,7 +127,7 @@ def test_amidars_unlisted_time_outs_are_left_out_and_said_to_be(build, tmp_path,
     store = build(game="Amidar", source=logs)
     assert_same_episodes(stored_episodes(store), before + after)
     assert "Left out 53 steps of checkpoint(s) 0" in capfd.readouterr().err
-    assert [note.kind for note in open_store(store).notes] == ["unknown_boundary"]
+    assert [note.kind for note in open_store(store).info.notes] == ["unknown_boundary"]
     listed = write_dopamine(tmp_path / "listed", [before + hidden + after], list_ends=True)
     assert_same_episodes(read(listed), before + hidden + after)
 
@@ -217,3 +217,21 @@ def test_rewards_are_clipped_and_the_old_time_limit_is_not_a_terminal(build, tmp
     found = stored_episodes(build(source=write_dopamine(tmp_path / "logs", [episodes])))
     episodes[0].rewards[:], episodes[0].terminated = 1, False
     assert_same_episodes(found, episodes)
+
+
+def test_a_small_file_that_inflates_to_gigabytes_is_refused(tmp_path):
+    folder = write_dopamine(tmp_path, [make_episodes([5])])
+    with (folder / "$store$_action_ckpt.0.gz").open("ab") as file:
+        file.write(gzip.compress(bytes(1 << 24)) * 1000)
+    with pytest.raises(NoisydtError, match="inflates to over 128 MB"):
+        read(folder)
+
+
+def test_without_add_count_rows_past_an_unpadded_end_are_said_to_be_left_out(tmp_path):
+    buffer = Buffer(100)
+    for row in rows_of(make_episodes([20] * 4)):
+        buffer.add_row(*row)
+    buffer.columns["terminal"][30] = 1
+    buffer.save(tmp_path, 0)
+    assert len(read(without_counts(tmp_path))) == 1
+    assert Doubt("unpadded", 0, 69) in found_in(tmp_path)

@@ -10,6 +10,7 @@ from datasets_spec import NoisydtError, open_store
 from datasets_spec.games import load_console
 from noisydt.eval.emulator import Game
 from noisydt.eval.protocols import Protocol
+from noisydt.pipeline.request import RecordRequest
 from noisydt.pipeline.sample import record as sample
 from noisydt.pipeline.sample import recorder
 from noisydt.pipeline.sample.players import make_player
@@ -51,7 +52,9 @@ def test_the_players_at_their_best(name, least):
 
 def test_the_sample_source_is_what_record_writes(build, tmp_path):
     direct = build(source="sample", steps=1000)
-    recorded = build(source=sample.record("breakout", tmp_path / "my shards", 1000))
+    recorded = build(
+        source=sample.record(RecordRequest(game="breakout", out=tmp_path / "my shards", steps=1000))
+    )
     assert open_store(direct).is_sample and open_store(recorded).is_sample
     assert "sample" in direct.parent.name and "sample" in recorded.parent.name
     keys = {episode.key[0] for episode in stored_episodes(direct)}
@@ -62,11 +65,13 @@ def test_the_sample_source_is_what_record_writes(build, tmp_path):
     late = found["meta/checkpoint"] >= 5
     assert found["meta/returns"][late].mean() > 1.5 * found["meta/returns"][~late].mean()
     with pytest.raises(NoisydtError, match="already holds other shards"):
-        sample.record("Breakout", tmp_path / "my shards", 1000, seed=1)
+        sample.record(
+            RecordRequest(game="Breakout", out=tmp_path / "my shards", steps=1000, seed=1)
+        )
 
 
 def test_other_games_get_a_random_player_and_say_so(tmp_path, capsys):
-    sample.record("Asterix", tmp_path, 10, checkpoints=1)
+    sample.record(RecordRequest(game="Asterix", out=tmp_path, steps=10, checkpoints=1))
     assert "random player" in capsys.readouterr().err
     flat = (tmp_path / "Asterix/1/replay_logs").rename(tmp_path / "flat")
     with pytest.raises(NoisydtError, match="holds Asterix, not Seaquest"):

@@ -1,4 +1,5 @@
 import json
+import os
 import statistics
 from dataclasses import replace
 from types import SimpleNamespace
@@ -10,11 +11,11 @@ import pytest
 from datasets_spec import NoisydtError
 from datasets_spec.noising import add_noise
 from datasets_spec.variants import CLEAN, Variant
+from noisydt import build_dataset, evaluate, train
 from noisydt.eval import episodes, scores
 from noisydt.eval.protocols import Protocol, make_protocol
-from noisydt.eval.scores import evaluate, summary
-from noisydt.pipeline.build import build_dataset
-from noisydt.training.loop import train
+from noisydt.eval.request import EvalOptions
+from noisydt.eval.results import summary
 from noisydt.training.runs import open_run
 from oracles.shards import make_episodes, write_dopamine
 from tests.conftest import TINY
@@ -55,10 +56,12 @@ def test_the_seed_decides_the_episodes(run, protocol):
 
 
 def test_the_protocols(run, store):
-    opened = open_run(run)
-    assert make_protocol(opened, None) == Protocol("paper", 90, False, 0, 30, 27_000)
+    config = open_run(run).config
+    assert make_protocol(config, EvalOptions()) == Protocol("paper", 90, False, 0, 30, 27_000)
     best = np.ceil(np.percentile(arrays(store)["meta/returns"], 95))
-    assert make_protocol(opened, "matched") == Protocol("matched", best, True, 0.25, 0, 27_000)
+    assert make_protocol(config, EvalOptions(protocol="matched")) == Protocol(
+        "matched", best, True, 0.25, 0, 27_000
+    )
 
 
 @pytest.mark.parametrize("clipped", [False, True])
@@ -116,7 +119,7 @@ def test_the_video_shows_the_whole_episode(run, tmp_path, protocol):
 
 
 def test_no_op_starts_vary_with_the_seed(run):
-    protocol = make_protocol(open_run(run), "paper")
+    protocol = make_protocol(open_run(run).config, EvalOptions())
 
     def starts(protocol):
         return {episodes.Game("Seaquest", protocol, seed).frame.tobytes() for seed in range(5)}
@@ -178,3 +181,13 @@ def test_results_replace_only_results(run, store):
             evaluate(run, out=file, **quick)
     with pytest.raises(NoisydtError, match="episodes must be"):
         evaluate(run, episodes=0)
+
+
+def test_results_plots_and_videos_follow_the_umask(run):
+    names = {"out": "results.json", "curve": "curve.png", "video": "agent.mp4"}
+    umask = os.umask(0o027)
+    try:
+        evaluate(run, episodes=1, max_episode_steps=5, curve_targets="1,2,3", **names)
+    finally:
+        os.umask(umask)
+    assert {os.stat(name).st_mode & 0o777 for name in names.values()} == {0o640}

@@ -8,8 +8,8 @@ from scipy import stats
 
 from benchmarks.verdicts import NO_EFFECT, share_false, share_found, share_tuned
 from noisydt.studies.inference import compare, control_runs, interquartile_mean, mean_margin
-from noisydt.studies.plans import plan_study
 from noisydt.studies.tuning import halve, training_cost
+from tests.stores import plan_study
 
 
 @pytest.mark.parametrize("spread", [0.2, 3])

@@ -23,16 +23,39 @@ def programs(tmp_path_factory):
     return folder / "bin"
 
 
-@pytest.mark.parametrize("route", ["wheel", "git"])
-def test_the_three_commands_work(programs, tmp_path, route):
-    package = f"git+{REPOSITORY.as_uri()}"
-    if route == "wheel":
-        last_line(run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, REPOSITORY))
+SCRIPT = """
+import importlib.util, json
+import eval, pipeline, training, noisydt
+
+assert eval.mine and pipeline.mine and training.mine
+assert not any(map(importlib.util.find_spec, ["tests", "benchmarks", "oracles"]))
+[path] = noisydt.build_dataset("Breakout", "shot", 0.5, source="sample", steps=500)
+run = noisydt.train(path, "fast", max_steps=3)
+results = json.loads(noisydt.evaluate(run, episodes=1).read_text())
+print(noisydt.open_store(path).game, results["game"])
+"""
+
+
+@pytest.mark.parametrize("route", ["wheel", "git", "editable"])
+def test_the_commands_and_a_script_work_beside_the_users_own_code(programs, tmp_path, route):
+    package = f"--editable={REPOSITORY}" if route == "editable" else f"git+{REPOSITORY.as_uri()}"
+    if route == "wheel":  # by way of the source archive
+        last_line(run(sys.executable, "-m", "build", "--outdir", tmp_path, REPOSITORY))
         (package,) = tmp_path.glob("*.whl")
     pip = [programs / "python", "-m", "pip"]
     run(*pip, "uninstall", "--yes", "noisydt")
     last_line(run(*pip, "install", "--constraint", REPOSITORY / "constraints.txt", package))
     assert "tensorflow" not in run(*pip, "list").stdout
+
+    assert all(
+        run(programs / "python", "-c", f"import {name}").returncode
+        for name in ("eval", "pipeline", "training")
+    )
+    for name in ("eval.py", "pipeline.py", "training/__init__.py", "noisydt/README.md"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("mine = True")
+    (tmp_path / "script.py").write_text(SCRIPT)
+    assert last_line(run(programs / "python", "script.py")) == "Breakout Breakout"
 
     command = programs / "noisydt"
     request = ["--game=Breakout", "--noise=shot", "--ratio=0.5", "--source=sample", "--steps=500"]

@@ -6,10 +6,11 @@ import shlex
 import shutil
 
 import pytest
+import zarr
 from PIL import Image
 
 from datasets_spec import DamagedStoreError, NoisydtError, open_store
-from noisydt.training.loop import train
+from noisydt import train
 from tests.conftest import TINY
 from tests.stores import arrays, assert_same_arrays, flip_a_bit, overwrite
 from tests.test_commands import invoke, made
@@ -149,6 +150,14 @@ def test_rm_keeps_a_store_with_anyones_file_in_it(build, path):
     (store / path).write_text("mine")
     assert "is not part of the store" in invoke("rm", store).stderr
     assert (store / path).read_text() == "mine" and invoke("verify", store).exit_code == 0
+
+
+def test_rm_keeps_someones_own_zarr_with_our_arrays(store):
+    mine = shutil.copytree(store, "mine.zarr")
+    os.unlink("mine.zarr/zarr.json")
+    zarr.create_group(mine, attributes={"author": "me"})
+    assert "is not a store" in invoke("rm", mine).stderr and os.path.exists("mine.zarr/meta")
+    assert "rm" not in invoke("info", mine).stderr.split()
 
 
 def test_rm_follows_no_link(build, tmp_path):

@@ -1,6 +1,7 @@
 import itertools
 import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,9 +12,9 @@ from datasets_spec import open_store
 from noisydt.eval.policy import Policy
 from noisydt.training import graphs
 from noisydt.training.batches import IGNORED, Batches
-from noisydt.training.dropout import NO_DROPOUT, Dropout
+from noisydt.training.config import Dataset
 from noisydt.training.hardware import best_device
-from noisydt.training.model import DecisionTransformer, ReturnEmbedding
+from noisydt.training.model import NO_DROPOUT, DecisionTransformer, Dropout, ReturnEmbedding, attend
 from noisydt.training.recipes import Recipe, make_recipe
 from noisydt.training.update import Updater
 from oracles.plain_model import RETURN_RANGE, plain_logits
@@ -51,7 +52,7 @@ def first_batch(store, recipe):
 
 
 def test_the_papers_size_initial_weights_and_decay():
-    model = DecisionTransformer(Recipe(), 18, 2720, [1])
+    model = DecisionTransformer(Recipe(), 18, 2720, (0, 1))
     assert round(sum(weight.numel() for weight in model.parameters()), -4) == 2_030_000
     assert not model.place_embedding.any() and not model.timestep_embedding.any()
     assert model.blocks[3].expand.weight.std().item() == pytest.approx(0.02, rel=0.02)
@@ -80,7 +81,7 @@ def test_the_papers_schedule():
     [
         ({"precision": "float32"}, 1e-3),
         ({"precision": "float32", "center_frames": True, "frame_gain": 8}, 1e-3),
-        ({"precision": "float32", "scale_returns": True}, 1e-3),
+        ({"precision": "float32"}, 1e-3),
         ({"precision": "float32", **FAST}, 1e-3),
         ({"precision": "float32", "context": 13}, 1e-3),
         ({"precision": "bfloat16"}, 0.15),
@@ -113,8 +114,8 @@ def test_dropout_has_the_plain_models_distribution(store):
 
 def test_seeded_dropout_drops_attention_weights_at_its_rate():
     q = torch.zeros(4000, 1, 4, 4)
-    weights = Dropout(0.1, bits=np.random.SFC64(0)).attend(
-        torch.stack([q, q, q + torch.eye(4)]), slice(None)
+    weights = attend(
+        torch.stack([q, q, q + torch.eye(4)]), Dropout(0.1, bits=np.random.SFC64(0)), slice(None)
     )
     assert weights[:, 0, 3].unique().tolist() == pytest.approx([0, 0.25 / 0.9])
     assert (weights[:, 0, 3] == 0).float().mean().item() == pytest.approx(0.1, abs=0.01)
@@ -142,7 +143,8 @@ def test_no_prediction_sees_its_own_action_or_anything_later(store, step, rate):
     ("returns", "low", "high"), [([5, 90], 0, 90), ([-21, -3], -21, 0), ([0, 0], 0, 1)]
 )
 def test_bins_tell_apart_all_returns_in_the_datas_range_and_none_beyond(returns, low, high):
-    embed = ReturnEmbedding(Recipe(return_bins=9), returns)
+    span = Dataset.return_range.fget(SimpleNamespace(return_percentiles=returns))
+    embed = ReturnEmbedding(Recipe(return_bins=9), span)
     with torch.autocast("cpu", torch.bfloat16):
         inside = embed(torch.linspace(low, high, 500))
         outside = embed(torch.tensor([low - 0.5, -1e8, high + 0.5, 1e8]))
@@ -150,9 +152,7 @@ def test_bins_tell_apart_all_returns_in_the_datas_range_and_none_beyond(returns,
     torch.testing.assert_close(outside, inside[[0, 0, -1, -1]])
 
 
-@pytest.mark.parametrize(
-    "settings", [{"center_frames": True, "scale_returns": True}, FAST | {"context": 1}]
-)
+@pytest.mark.parametrize("settings", [{"center_frames": True}, FAST | {"context": 1}])
 def test_the_evaluator_computes_the_trainers_logits_as_the_window_slides(store, settings):
     recipe = Recipe(**TINY | settings)
     last = recipe.context - 1

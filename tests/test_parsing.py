@@ -7,8 +7,13 @@ from hypothesis import strategies as st
 from datasets_spec import NoisydtError
 from datasets_spec.games import GAMES, action_count, parse_game, rom_id
 from datasets_spec.variants import parse_ratio, parse_variants
-from noisydt.pipeline.request import parse_steps
+from noisydt.pipeline.request import DataOptions
 from noisydt.training.recipes import make_recipe
+from noisydt.training.request import TrainRequest
+
+
+def parse_steps(text):
+    return DataOptions(steps=text).steps
 
 
 @pytest.mark.parametrize(
@@ -52,7 +57,7 @@ def test_spellings_of_a_ratio_name_one_store(per_mille):
 def test_any_text_is_parsed_or_refused(text):
     for parse, low, high in [(parse_ratio, 0, 1), (parse_steps, 1, 2**31)]:
         try:
-            assert low <= (parse(text) or low) <= high
+            assert parse(text) == "all" or low <= parse(text) <= high
         except NoisydtError as error:
             assert repr(text) in str(error)
 
@@ -81,7 +86,6 @@ def test_names_of_variants():
         (("impulse", 1, 0.6), "at most 0.5"),
         (("gaussian", 1, float("nan")), "above 0"),
         (("all", 1, 0.1), "one noise"),
-        (("shot", 1, None, "stack"), "Unknown unit"),
     ],
 )
 def test_bad_variants(request_, message):
@@ -112,7 +116,11 @@ def test_bad_settings_are_named(override):
         make_recipe("paper", "Pong", override)
 
 
-def test_a_setting_that_would_do_nothing_is_refused():
-    with pytest.raises(NoisydtError, match="return_bins=0"):
-        make_recipe("fast", "Pong", {"scale_returns": True})
-    assert make_recipe("fast", "Pong", {"scale_returns": True, "return_bins": 0}).scale_returns
+@pytest.mark.parametrize("typed", ["context=1 context=10", {"Context": 1, "context": 10}])
+def test_a_setting_given_twice_is_refused(typed):
+    with pytest.raises(NoisydtError, match="context is set twice, to 1 and 10"):
+        TrainRequest(settings=typed)
+    assert TrainRequest(settings="context=1,layers=2 context=01").settings == {
+        "context": 1,
+        "layers": 2,
+    }

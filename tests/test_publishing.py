@@ -16,9 +16,9 @@ import pytest
 
 from datasets_spec import open_store
 from datasets_spec.support.places import Place
+from noisydt import build_dataset
 from noisydt.catalog import find_stores, find_unfinished, verify
 from noisydt.pipeline import runner
-from noisydt.pipeline.build import build_dataset
 from oracles.shards import make_episodes, write_dopamine
 from tests.stores import COMMAND, assert_same_arrays, flip_a_bit, noisydt
 
@@ -146,8 +146,8 @@ def test_a_stalled_builder_is_neither_waited_for_nor_harmed(build, shards, right
 def test_every_bundle_run_twice(build, shards, right, tmp_path, monkeypatch):
     once = runner.Runner.run
 
-    def twice(self, title, work, tasks, count_done):
-        once(self, title, work, [*tasks, *tasks], count_done)
+    def twice(self, title, items, work, tasks, count_done):
+        once(self, title, items, work, [*tasks, *tasks], count_done)
 
     monkeypatch.setattr(runner.Runner, "run", twice)
     build(**REQUEST, source=shards, workers=4)
@@ -157,7 +157,7 @@ def test_every_bundle_run_twice(build, shards, right, tmp_path, monkeypatch):
 AS_USER = """
 import os, sys, tempfile
 from datasets_spec import open_store
-from noisydt.pipeline.build import build_dataset
+from noisydt import build_dataset
 
 user, source, root, ratio = sys.argv[1:]
 with tempfile.TemporaryDirectory() as warm_up:  # Python itself may lie where only root can read
@@ -183,7 +183,7 @@ def test_two_users_share_a_root(logged, mode):
                 [sys.executable, "-c", AS_USER, user, source, root, ratio], cwd=name, check=True
             )
         stores = [open_store(place) for place in find_stores(Place.at(root))]
-        assert [s.attrs["built"]["by"][-1] for s in stores] == ["1", "1", "2", "1"]
+        assert [s.info.built.by[-1] for s in stores] == ["1", "1", "2", "1"]
         opened_to_others = any(path.stat().st_mode & stat.S_IRWXO for path in root.rglob("*"))
         assert opened_to_others == (mode == 0o1777) and leftovers(root) == []
 

@@ -78,3 +78,9 @@ def test_windows_match_a_naive_loop(lengths, context):
 def test_a_window_outside_the_data_is_refused(store, anchor):
     with pytest.raises(ValueError, match="0 to 1499"):
         open_store(store).load().windows([anchor], 4)
+
+
+def test_no_episodes_are_no_steps_and_a_missing_one_is_named(store):
+    assert open_store(store).load([]).frames.shape == (0, 84, 84)
+    with pytest.raises(IndexError, match="only episodes 0 to 9"):
+        open_store(store).load([10])

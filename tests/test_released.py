@@ -9,7 +9,9 @@ RL Unplugged ones (`parts`).
 """
 
 import json
+import re
 import shlex
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -19,15 +21,13 @@ import torch
 from scipy import stats
 
 from datasets_spec import NoisydtError, open_store
-from noisydt.eval.scores import evaluate, summary
+from noisydt import evaluate, run_study, train, write_report
+from noisydt.eval.results import summary
 from noisydt.studies.findings import read_findings
-from noisydt.studies.plans import open_study, plan_study
-from noisydt.studies.report import write_report
-from noisydt.studies.running import run_study
-from noisydt.training.loop import train
-from noisydt.training.recipes import Recipe
-from noisydt.training.runs import default_folder, describe, open_run
-from tests.stores import REPOSITORY
+from noisydt.studies.folders import open_study
+from noisydt.studies.request import Conditions
+from noisydt.training.runs import open_run
+from tests.stores import REPOSITORY, plan_study
 from tests.test_commands import invoke, made
 
 RUN, RESULT = "study/runs/Breakout/clean/seed0", Path("study/results/Breakout/clean/seed0.json")
@@ -52,7 +52,7 @@ def test_a_store_reads_whole():
 def test_a_checkpoint_gives_the_same_logits_and_plays():
     run, window = open_run(RUN), open_store("clean.zarr").load().windows([1], 2)
     model = run.new_model()
-    model.load_state_dict(run.load(run.folder / "epoch-1.pt")["model"])
+    model.load_state_dict(run.checkpoints()[-1].weights)
     arrays = window.returns_to_go, window.observations, window.actions, window.timesteps[:, 0]
     returns, stacks, actions, first = map(torch.from_numpy, arrays)
     np.testing.assert_allclose(
@@ -73,25 +73,25 @@ def test_results_and_a_study_are_reported():
     assert "Breakout" in write_report("study").read_text()
 
 
-def test_the_old_fast_is_never_mixed_with_the_new_and_goes_on_as_the_changelog_says():
+def test_a_run_with_scaled_returns_resumes_but_its_study_takes_no_new_run():
+    with pytest.raises(NoisydtError, match="different config") as refusal:
+        train("clean.zarr", "fast", out=RUN, settings=NARROW)
+    named = dict(re.findall(r"--set (\w+)=([\w.]+?)[,.] ", str(refusal.value)))
+    assert train("clean.zarr", "fast", out=RUN, settings=NARROW | named) == Path(RUN).absolute()
     with pytest.raises(NoisydtError, match="never pooled"):
         plan_study("study", {"seeds": 2}).merged()
-    with pytest.raises(NoisydtError, match="different config"):
-        train("clean.zarr", "fast", out=RUN, settings=NARROW)
-    words = (REPOSITORY / "CHANGELOG.md").read_text().split("SET='")[1].split("'")[0].split()
-    settings = dict(word.split("=") for word in words) | NARROW
-    assert len(plan_study("study", {"seeds": 2, "settings": settings}).merged().trials) == 2
-    assert train("clean.zarr", "fast", out=RUN, settings=settings) == Path(RUN).absolute()
-    with pytest.raises(NoisydtError, match="channels 32, not 16"):
-        plan_study("study", {"settings": settings | {"channels": 16}}).merged()
+    with pytest.raises(NoisydtError, match="scale_returns, a setting that no longer exists"):
+        run_study("study", seeds=2, settings=NARROW | named)
+    with pytest.raises(NoisydtError, match="Unknown setting"):
+        train("clean.zarr", settings={"scale_returns": True})
 
 
-def test_paper_runs_and_studies_keep_their_default_folders():
-    config = describe(open_store("clean.zarr"), "paper", Recipe(), 0)
-    assert default_folder(config).name == "clean-paper-seed0-7e20b233"
-    assert plan_study(None, {"source": "sample"}).folder.name == "sample-paper-03a3b393"
-    other = describe(open_store("clean.zarr"), "paper", Recipe(channels=8), 0)
-    assert default_folder(other) != default_folder(config)
+def test_a_study_in_the_default_folder_of_0_2_0_is_found_by_the_same_command():
+    old = shutil.copytree("lab/study", "studies/fast-0123abcd")
+    study = open_study(old)
+    same = study.conditions.part(Conditions) | {"game": "Breakout", "source": study.request.source}
+    assert plan_study(None, same).folder == study.folder
+    assert plan_study(None, same | {"episodes": 3}).folder != study.folder
 
 
 def test_a_store_with_parts_of_episodes_opens_and_says_so_everywhere():
@@ -109,7 +109,7 @@ def test_a_store_with_parts_of_episodes_opens_and_says_so_everywhere():
 
     command = json.loads(invoke("info", old, "--json").stdout)["command"]
     new = open_store(made(*shlex.split(command)[1:], "--source=lab/unplugged"))
-    assert (new.episode_count, new.notes, open_store(old).episode_count) == (4, [], 8)
+    assert (new.episode_count, new.info.notes, open_store(old).episode_count) == (4, [], 8)
     with pytest.raises(NoisydtError, match=r"parts of episodes.*never pooled"):
         run_study("lab/parts", seeds=2, source="lab/unplugged", store="stores")
 

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import threading
 import time
 from dataclasses import replace
@@ -16,16 +17,14 @@ import pytest
 from distributed import get_task_stream
 
 from datasets_spec import NoisydtError
-from noisydt.eval.scores import evaluate
+from noisydt import evaluate, run_study, run_tuning
 from noisydt.studies import running
 from noisydt.studies.findings import read_findings
-from noisydt.studies.plans import open_study, plan_study
+from noisydt.studies.folders import open_study
 from noisydt.studies.report import formats, tables, write_report
-from noisydt.studies.running import run_study
-from noisydt.studies.tuning import run_tuning
 from oracles.shards import make_episodes, write_dopamine
 from tests.conftest import TINY
-from tests.stores import COMMAND
+from tests.stores import COMMAND, plan_study
 from tests.test_commands import invoke
 
 SMALL = {
@@ -72,7 +71,7 @@ def jobs(monkeypatch):
 
     started, lock = [], threading.Lock()
 
-    def run_job(stage, calls):
+    def run_job(stage, calls, log):
         started.append((stage, "/".join(Path(calls[0]["out"]).with_suffix("").parts[-2:])))
         with lock:
             _work(stage, calls)
@@ -144,7 +143,7 @@ def test_more_seeds_redo_nothing_and_other_conditions_are_refused(finished, tmp_
     ]:
         with pytest.raises(NoisydtError, match="never pooled"):
             run_study(folder, **change)
-    moved = shutil.copytree(open_study(folder).request["source"], tmp_path / "moved")
+    moved = shutil.copytree(open_study(folder).request.source, tmp_path / "moved")
     run_study(folder, source=moved, protocol="matched", test_noise="none")
     assert len(results(folder)) == 12  # the test noise stays with the study
     assert len(jobs) == 4 and len(open_study(folder).trials) == 6
@@ -190,16 +189,17 @@ def test_a_failed_cell_is_reported_and_tried_again(source, tmp_path):
 def test_training_goes_on_while_earlier_runs_are_evaluated(source, monkeypatch):
     trained = []
 
-    def run_job(stage, calls):
+    def run_job(stage, calls, log):
         deadline = time.monotonic() + 20
         while stage == "eval" and len(trained) < 4:
             if time.monotonic() > deadline:
                 return "training waited for this evaluation"
             time.sleep(0.01)
         trained.append(stage)
+        return "This stand-in scores nothing." if stage == "eval" else None
 
     monkeypatch.setattr(running, "run_job", run_job)
-    assert run_study(source=source, **SMALL)[1] == {}
+    assert set(run_study(source=source, **SMALL)[1].values()) == {"This stand-in scores nothing."}
 
 
 def test_runs_spread_over_a_dask_cluster(cluster, source):
@@ -224,6 +224,99 @@ def test_tuning_resumes_its_runs_and_tests_on_fresh_seeds(source, jobs, tmp_path
     assert write_report("tune") == tmp_path / "tune/test/report/report.html"
     jobs.clear()
     assert json.loads(run_tuning("tune", **request).read_text()) == answer and not jobs
+
+    damaged = tmp_path / "tune/round-50/results/Breakout/shot-0.5/seed0.json"
+    damaged.write_text("{")
+    with pytest.raises(NoisydtError, match="Delete it and resume"):
+        run_tuning("tune")
+    damaged.unlink()
+    assert json.loads(run_tuning("tune").read_text()) == answer and len(jobs) == 2
+
+
+def tree(folder):
+    return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+
+
+def test_a_strength_never_passes_to_another_noise(source, jobs):
+    first = SMALL | {"noise": "gaussian", "strength": 0.2, "seeds": 1, "source": source}
+    run_study("study", **first)
+    with pytest.raises(NoisydtError, match=r"made with --strength 0\.2,"):
+        run_study("study", noise="shot")
+    assert [t.variant.strength for t in plan_study("study", {"ratio": 1}).trials] == [0, 0.2]
+    assert "gaussian (strength 0.2) 50%" in write_report("study").read_text()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"recipe": "paper"}, "made with --recipe fast, and"),
+        ({"strength": 20}, "made with no --strength, and"),
+        ({"final_only": True}, "made with no --final-only, and"),
+        ({"settings": SMALL["settings"] | {"epochs": 3}}, "made with --set epochs=2, and"),
+        ({"source": "absent", "seeds": 5}, "does not exist"),
+        ({"game": "Pong"}, "no Pong shards"),
+        ({"noise": "gaussian", "ratio": 1e-6}, "changes no pixel"),
+    ],
+)
+def test_a_refused_study_names_what_was_typed_and_changes_nothing(finished, change, message):
+    before = tree(shutil.copytree(finished, "copy"))
+    with pytest.raises(NoisydtError, match=message):
+        run_study("copy", **change)
+    assert tree("copy") == before
+
+
+def test_tuning_never_takes_over_a_study_and_a_refused_one_leaves_nothing(finished, source):
+    before = tree(shutil.copytree(finished, "copy"))
+    with pytest.raises(NoisydtError, match="is not a tuning"):
+        run_tuning("copy", **SMALL, source=source)
+    with pytest.raises(NoisydtError, match="does not exist"):
+        run_tuning("new", **SMALL, source="absent")
+    assert tree("copy") == before and not Path("new").exists()
+
+
+def test_a_run_that_has_its_results_is_not_failed(finished):
+    study = open_study(shutil.copytree(finished, "copy"))
+    study.failure_file(study.trials[0]).write_text("Killed.")
+    assert not read_findings(study).failed
+
+
+def test_a_moved_project_stays_within_itself(source, jobs, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(source, tmp_path / "old/dqn").parent)
+    request = SMALL | {"ratio": 0, "source": "dqn"}
+    old, _ = run_study(**request | {"seeds": 1})
+    monkeypatch.chdir((tmp_path / "old").rename(tmp_path / "new"))
+    new, _ = run_study(**request)
+    run_study(new, seeds=3)
+    assert new.name == old.name and len(jobs) == 6 and not (tmp_path / "old").exists()
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        (
+            "raise RuntimeError('CUDA error: bad\\nCompile with DSA')",
+            "RuntimeError: CUDA error: bad",
+        ),
+        ("__import__('os')._exit(1)", "It ended with status 1"),
+        ("__import__('os')._exit(0)", "It left no result"),
+    ],
+)
+def test_a_job_that_fails_in_any_way_is_failed_and_keeps_its_log(
+    source, monkeypatch, fault, reason
+):
+    Path("faulty").mkdir()
+    Path("faulty/torch.py").write_text(f"print('the cause', flush=True)\n{fault}")
+    monkeypatch.setenv("PYTHONPATH", str(Path("faulty").absolute()))
+    (found,) = run_study(source=source, **SMALL | {"ratio": 0, "seeds": 1})[1].values()
+    assert found.startswith(reason)
+    assert "the cause" in Path(found.partition("Its log: ")[2]).read_text()
+
+
+def test_a_report_needs_no_torch_and_follows_the_umask(finished):
+    code = "import noisydt, sys; noisydt.write_report('copy'); print('torch' in sys.modules)"
+    shutil.copytree(finished, "copy")
+    assert subprocess.check_output([sys.executable, "-c", code], umask=0o027) == b"False\n"
+    assert {file.stat().st_mode & 0o777 for file in Path("copy/report").iterdir()} == {0o640}
 
 
 def test_the_tables_hold_the_results(finished):
@@ -255,11 +348,14 @@ def test_a_result_from_elsewhere_is_not_pooled(finished, tmp_path, stranger, job
     with pytest.raises(NoisydtError, match="is left out"):
         run_study(tmp_path / "copy", seeds=1, ratio=0, test_noise="none")
     assert 0 not in [
-        result["seed"] for result in next(iter(findings.games["Breakout"].values())).results
+        result.seed for result in next(iter(findings.games["Breakout"].values())).results
     ]
 
 
-@pytest.mark.parametrize("change", [{"seed": 9}, {"final_only": True}, {"episodes": 1}])
+@pytest.mark.parametrize(
+    "change",
+    [{"seed": 9}, {"final_only": True}, {"episodes": 1}, {"target": 1.5}, {"temperature": 0.25}],
+)
 def test_a_result_scored_in_another_way_is_not_pooled(finished, tmp_path, change):
     study = open_study(shutil.copytree(finished, tmp_path / "copy"))
     trial, usual = study.trials[0], {"episodes": 2, "max_episode_steps": 150}

@@ -1,6 +1,7 @@
 import itertools
 import json
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -14,12 +15,12 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from datasets_spec import NoisydtError, open_store
+from noisydt import train
 from noisydt.training.batches import IGNORED, Batches
-from noisydt.training.loop import train
 from noisydt.training.runs import open_run
 from oracles.shards import Logged, write_dopamine
 from tests.conftest import TINY
-from tests.stores import COMMAND, arrays, flip_a_bit
+from tests.stores import COMMAND, arrays, flip_a_bit, noisydt
 
 SHORT = TINY | {"epoch_updates": 6}
 
@@ -112,8 +113,9 @@ def test_another_config_never_touches_a_run(store, tmp_path):
     run = train(store, out="run", max_steps=3, settings=SHORT)
     before = {file: file.read_bytes() for file in run.glob("*.*")}
     for dataset, options, message in [
-        (store, {"seed": 1}, "seed 0, not 1"),
-        (store, {"settings": SHORT | {"dropout": 0}}, "dropout 0.1, not 0"),
+        (store, {"seed": 1}, r"made with --seed 0\."),
+        (store, {"settings": SHORT | {"dropout": 0}}, r"made with --set dropout=0\.1\."),
+        (store, {"recipe": "fast"}, r"made with --recipe paper\."),
         (store.parent / "clean.zarr", {}, "dataset"),
         (store, {"max_steps": 2}, "already at update 3"),
     ]:
@@ -174,3 +176,22 @@ def test_training_learns_an_action_that_takes_both_the_screen_and_the_return(bui
     short = {"epochs": 1, "epoch_updates": 200, "warmup_actions": 0, "learning_rate": 0.003}
     # Either input alone leaves a loss of ln 2.
     assert metrics(train(store, recipe, settings=small | short))[-1]["loss"] < 0.1
+
+
+def test_blank_and_broken_lines_in_the_metrics_are_dropped(store):
+    run = train(store, max_steps=6, settings=SHORT)
+    (run / "metrics.jsonl").write_text(f"\n{(run / 'metrics.jsonl').read_text()}\n[]\n{{")
+    assert [line["update"] for line in metrics(train(store, settings=SHORT))] == [6, 12]
+
+
+def test_a_full_disk_under_tensorboard_gets_one_message(store):
+    def small_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (60, 60))
+
+    run = train(store, out="run", max_steps=1, settings=SHORT)
+    (run / "metrics.jsonl").unlink()
+    flags = [f"--set={name}={value}" for name, value in SHORT.items()]
+    done = noisydt("train", store, "--out=run", *flags, preexec_fn=small_disk)
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert "Free some space" in done.stderr.splitlines()[-1]
+    assert 60 in [file.stat().st_size for file in (run / "tensorboard").iterdir()]

@@ -35,10 +35,10 @@ def test_a_game_that_the_public_copy_lacks_is_refused_without_asking(build, tmp_
 def test_no_login_or_query_is_sent_to_a_cluster(build, source, monkeypatch):
     run, sent = runner.Runner.run, []
 
-    def note(self, title, work, tasks, count_done):
+    def note(self, title, items, work, tasks, count_done):
         if self.flags:
             sent.append((work, tasks))
-        run(self, title, work, tasks, count_done)
+        run(self, title, items, work, tasks, count_done)
 
     monkeypatch.setattr(runner.Runner, "run", note)
     with serving(source, authorization="Basic bWU6aHVudGVyMg==") as server:

@@ -45,11 +45,17 @@ def side_by_side(jobs: int) -> Iterator[Callable[..., Any]]:
         torch.set_num_threads(cores)
 
 
+def memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    return _host_memory()
+
+
 def pool_steps(device: torch.device) -> int:
     """How many steps to hold at once. Halving keeps it the same across most machines."""
     room = _host_memory() - 1.5e9
     if device.type == "cuda":
-        room = min(room, torch.cuda.get_device_properties(device).total_memory - 3e9)
+        room = min(room, memory(device) - 3e9)
     steps = MAX_POOL_STEPS
     while steps * FRAME_BYTES > room and steps > 50_000:
         steps //= 2

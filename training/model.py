@@ -1,17 +1,18 @@
 """The Decision Transformer. B is the batch, K the context and D the width."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from datasets_spec.games import FRAME_SHAPE
 from datasets_spec.windows import STACK
-from noisydt.training.dropout import NO_DROPOUT, Dropout
 from noisydt.training.recipes import Recipe
 
 PATCH = 4  # the first convolution's stride
+VECTOR = 32  # bfloat16 numbers in a CPU's widest register
 OBSERVATION_TOKENS = slice(1, None, 3)
 LAST_TOKEN = slice(-1, None)
 
@@ -60,22 +61,13 @@ class Encoder(nn.Module):
         return self.linear(x.permute(0, 2, 3, 1).flatten(1)).tanh()
 
 
-def return_range(episode_returns: Sequence[float]) -> tuple[float, float]:
-    """It includes 0, near which every episode's return-to-go ends."""
-    return min(0, *episode_returns), max(0, *episode_returns)
-
-
 class ReturnEmbedding(nn.Linear):
-    """[...] → [..., D]. With bins, a return is read as how far it fills each of them."""
+    """[...] → [..., D]. With bins, a return is a thermometer code over the data's range."""
 
-    def __init__(self, recipe: Recipe, episode_returns: Sequence[float]) -> None:
+    def __init__(self, recipe: Recipe, span: tuple[float, float], scale: float = 1.0) -> None:
         super().__init__(recipe.return_bins or 1, recipe.width)
-        self.bins = recipe.return_bins
-        self.low, high = return_range(episode_returns)
-        if self.bins:
-            self.scale = self.bins / max(1, high - self.low)
-        else:
-            self.scale = 2 / max(1, high, -self.low) if recipe.scale_returns else 1.0
+        self.bins, self.low = recipe.return_bins, span[0]
+        self.scale = self.bins / max(1, span[1] - span[0]) if self.bins else scale
 
     def forward(self, returns: Tensor) -> Tensor:
         x = returns[..., None]
@@ -87,6 +79,51 @@ class ReturnEmbedding(nn.Linear):
         # In float32: bfloat16 cannot tell a return of 257 from 256.
         with torch.autocast(x.device.type, enabled=False):
             return super().forward(x).tanh()
+
+
+@dataclass(frozen=True)
+class Dropout:
+    rate: float = 0.0
+    # For CPUs: a generator of its own makes threads repeatable, and is far quicker than PyTorch's.
+    bits: np.random.BitGenerator | None = None
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if self.rate and self.bits:
+            return self.zero_some(x) / (1 - self.rate)
+        return F.dropout(x, self.rate)
+
+    def zero_some(self, x: Tensor) -> Tensor:
+        assert self.bits, "on a CPU, dropout needs its own generator"
+        draws = self.bits.random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]
+        kept = draws >= round(self.rate * 2**16)
+        return x * torch.from_numpy(kept.view(np.uint8)).view(x.shape).to(x.dtype)
+
+
+NO_DROPOUT = Dropout()
+
+
+def attend(qkv: Tensor, dropout: Dropout, read: slice) -> Tensor:
+    """Causal attention: [3, B, heads, tokens, D / heads] → [B, heads, `read` tokens, D / heads]."""
+    tokens = qkv.shape[3]
+    if qkv.is_cpu and (dropout.rate or (tokens > VECTOR and read == slice(None))):
+        return _attend_in_steps(qkv, dropout, read)
+    q, k, v = qkv
+    if read == slice(None):
+        return F.scaled_dot_product_attention(q, k, v, dropout_p=dropout.rate, is_causal=True)
+    places = torch.arange(tokens, device=qkv.device)
+    past = places <= places[read, None]
+    return F.scaled_dot_product_attention(q[:, :, read], k, v, past, dropout.rate)
+
+
+def _attend_in_steps(qkv: Tensor, dropout: Dropout, read: slice) -> Tensor:
+    """With keys padded to whole registers, twice as fast as the CPU's fused attention."""
+    tokens = qkv.shape[3]
+    q, k, v = F.pad(qkv, (0, 0, 0, -tokens % VECTOR)).contiguous().flatten(1, 2)
+    future = q.new_full((tokens, k.shape[1]), -torch.inf).triu_(1)[read]
+    scores = torch.baddbmm(future, q[:, :tokens][:, read], k.mT, alpha=q.shape[-1] ** -0.5)
+    weights = scores.softmax(-1)
+    mixed = dropout.zero_some(weights) @ v / (1 - dropout.rate) if dropout.rate else weights @ v
+    return mixed.unflatten(0, qkv.shape[1:3])
 
 
 class Block(nn.Module):
@@ -104,21 +141,26 @@ class Block(nn.Module):
     def forward(self, x: Tensor, dropout: Dropout, read: slice = slice(None)) -> Tensor:
         """[B, tokens, D] → the same, at the `read` tokens only."""
         qkv = self.qkv(self.attention_norm(x)).unflatten(2, (3, self.heads, -1))
-        mixed = dropout.attend(qkv.permute(2, 0, 3, 1, 4), read).transpose(1, 2).flatten(2)
+        mixed = attend(qkv.permute(2, 0, 3, 1, 4), dropout, read).transpose(1, 2).flatten(2)
         x = x[:, read] + dropout(self.attention_out(mixed))
         return x + dropout(self.contract(F.gelu(self.expand(self.feed_forward_norm(x)))))
 
 
 class DecisionTransformer(nn.Module):
     def __init__(
-        self, recipe: Recipe, action_count: int, max_timestep: int, episode_returns: Sequence[float]
+        self,
+        recipe: Recipe,
+        action_count: int,
+        max_timestep: int,
+        return_range: tuple[float, float],
+        return_scale: float = 1.0,
     ) -> None:
         super().__init__()
         width = recipe.width
         self.context = recipe.context
         self.max_timestep = max_timestep if recipe.embed_timesteps else 0
         self.encoder = Encoder(recipe)
-        self.return_embedding = ReturnEmbedding(recipe, episode_returns)
+        self.return_embedding = ReturnEmbedding(recipe, return_range, return_scale)
         self.action_embedding = nn.Embedding(action_count, width)
         self.place_embedding = nn.Parameter(torch.zeros(3 * recipe.context, width))
         self.timestep_embedding = nn.Parameter(torch.zeros(self.max_timestep + 1, width))

@@ -1,70 +1,61 @@
 """Every hyperparameter, and the two recipes. To add a recipe, list it in RECIPES."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, fields, replace
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar
 
 from datasets_spec.errors import NoisydtError
 from datasets_spec.games import PAPER_GAMES
+from datasets_spec.support.options import (
+    Request,
+    UnfitError,
+    fraction,
+    number,
+    one_of,
+    option,
+    positive,
+    shell_words,
+    switch,
+    whole,
+)
 
-Rule = tuple[str, Callable[[Any], bool]]
-
-
-def _between(low: float, high: float) -> Rule:
-    return f"from {low:,} to {high:,}", lambda value: low <= value <= high
-
-
-def _one_of(*choices: str) -> Rule:
-    return " or ".join(choices), lambda value: value in choices
-
-
-_FRACTION: Rule = ("at least 0 and below 1", lambda value: 0 <= value < 1)
-_POSITIVE: Rule = ("above 0", lambda value: 0 < value < math.inf)
-_SWITCH: Rule = ("true or false", lambda value: True)
-
-
-def _setting(default: Any, rule: Rule, added: bool = False) -> Any:
-    """`added` marks a setting that the first release's runs lack."""
-    return field(default=default, metadata={"rule": rule, "added": added})
+MAX_BATCH_STEPS = 1 << 20  # their observations alone take 30 GB
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """The defaults are the paper's."""
+@dataclass(frozen=True, kw_only=True)
+class Recipe(Request):
+    """The defaults are the paper's. docs/training.md explains each setting."""
 
-    context: int = _setting(30, _between(1, 1000))
-    layers: int = _setting(6, _between(1, 64))
-    heads: int = _setting(8, _between(1, 64))
-    width: int = _setting(128, _between(1, 4096))
-    channels: int = _setting(32, _between(1, 1024), added=True)
-    dropout: float = _setting(0.1, _FRACTION)
-    center_frames: bool = _setting(False, _SWITCH)
-    frame_gain: float = _setting(1.0, _POSITIVE)
-    motion_gain: float = _setting(1.0, _POSITIVE, added=True)
-    scale_returns: bool = _setting(False, _SWITCH)
-    return_bins: int = _setting(0, _between(0, 1000), added=True)
-    embed_timesteps: bool = _setting(True, _SWITCH, added=True)
+    NAMING: ClassVar[str] = "{name}"
+    SPELLING: ClassVar[str] = "--set {name}={value}"
 
-    batch_size: int = _setting(128, _between(1, 65_536))
-    epochs: int = _setting(5, _between(1, 10_000))
-    epoch_updates: int = _setting(0, _between(0, 10**7))  # 0: one window for each step
-    learning_rate: float = _setting(6e-4, _POSITIVE)
-    beta1: float = _setting(0.9, _FRACTION)
-    beta2: float = _setting(0.95, _FRACTION)
-    weight_decay: float = _setting(0.1, _between(0, 100))
-    gradient_clip: float = _setting(1.0, _POSITIVE)
-    warmup_actions: int = _setting(10_240, _between(0, 10**12))
-    cosine_span: float = _setting(1.2, _POSITIVE)  # in run lengths: the paper's 6 epochs of 5
-    final_rate: float = _setting(0.1, _between(0, 1))
-    temperature: float = _setting(1.0, _between(0, 100))  # of the matched protocol's sampling
-    precision: str = _setting("auto", _one_of("auto", "bfloat16", "float32"))
-    cuda_graph: bool = _setting(True, _SWITCH)
+    context: int = option(30, whole(1, 1000))
+    layers: int = option(6, whole(1, 64))
+    heads: int = option(8, whole(1, 64))
+    width: int = option(128, whole(1, 4096))
+    channels: int = option(32, whole(1, 1024))
+    dropout: float = option(0.1, fraction)
+    center_frames: bool = option(False, switch)
+    frame_gain: float = option(1.0, positive)
+    motion_gain: float = option(1.0, positive)
+    return_bins: int = option(0, whole(0, 1000))
+    embed_timesteps: bool = option(True, switch)
 
-    def naming_settings(self) -> dict[str, Any]:
-        """What default folders are named for: a new setting must not move an unfinished run."""
-        unused = {s.name: s.default for s in fields(self) if s.metadata["added"]}
-        return dict(item for item in asdict(self).items() if item not in unused.items())
+    batch_size: int = option(128, whole(1, 65_536))
+    epochs: int = option(5, whole(1, 10_000))
+    epoch_updates: int = option(0, whole(0, 10**7))  # 0: one window for each step
+    learning_rate: float = option(6e-4, positive)
+    beta1: float = option(0.9, fraction)
+    beta2: float = option(0.95, fraction)
+    weight_decay: float = option(0.1, number(0, 100))
+    gradient_clip: float = option(1.0, positive)
+    warmup_actions: int = option(10_240, whole(0, 10**12))
+    cosine_span: float = option(1.2, positive)  # in run lengths: the paper's 6 epochs of 5
+    final_rate: float = option(0.1, number(0, 1))
+    temperature: float = option(1.0, number(0, 100))  # of the matched protocol's sampling
+    precision: str = option("auto", one_of("auto", "bfloat16", "float32"))
+    cuda_graph: bool = option(True, switch)
 
     def updates_per_epoch(self, steps: int) -> int:
         return self.epoch_updates or math.ceil(steps / self.batch_size)
@@ -114,31 +105,35 @@ def _fast(game: str) -> Recipe:
 RECIPES = {"paper": _paper, "fast": _fast}
 
 
-def make_recipe(name: str, game: str, overrides: Mapping[str, object]) -> Recipe:
-    if name not in RECIPES:
-        raise NoisydtError(f"Unknown recipe {name!r}. Use {' or '.join(RECIPES)}.")
-    recipe = replace(RECIPES[name](game), **dict(map(_parse, overrides.items())))
+def make_recipe(name: str, game: str, settings: Mapping[str, object]) -> Recipe:
+    recipe = replace(RECIPES[name](game), **parse_settings(settings))
     if recipe.width % recipe.heads:
         raise NoisydtError(f"width ({recipe.width}) must be a multiple of heads ({recipe.heads}).")
-    if recipe.scale_returns and recipe.return_bins:
-        raise NoisydtError("scale_returns does nothing to binned returns. Set return_bins=0 too.")
+    if (steps := recipe.batch_size * recipe.context) > MAX_BATCH_STEPS:
+        raise NoisydtError(
+            f"A batch of {steps:,} steps cannot fit in memory. Lower batch_size or context, so "
+            f"that their product is at most {MAX_BATCH_STEPS:,}."
+        )
     return recipe
 
 
-def _parse(override: tuple[str, object]) -> tuple[str, Any]:
-    name = override[0].strip().lower().replace("-", "_")
-    text = str(override[1]).strip().lower()
-    settings = {setting.name: setting for setting in fields(Recipe)}
-    if name not in settings:
-        raise NoisydtError(f"Unknown setting {override[0]!r}. Use {', '.join(settings)}.")
-    kind: Any = settings[name].type
-    allowed, holds = settings[name].metadata["rule"]
-    try:
-        value = {"true": True, "false": False}[text] if kind is bool else kind(text)
-        if holds(value):
-            return name, value
-    except (KeyError, ValueError):
-        pass
-    raise NoisydtError(
-        f"{name} must be {'a whole number ' * (kind is int)}{allowed}, not {text!r}."
-    )
+def parse_settings(typed: Mapping[str, object] | str) -> dict[str, Any]:
+    """From a dictionary, or from `name=value` pairs with spaces or commas between them."""
+    known = {each.name: each for each in fields(Recipe)}
+    settings: dict[str, Any] = {}
+    for spelt, value in typed.items() if isinstance(typed, Mapping) else _pairs(typed):
+        name = spelt.strip().lower().replace("-", "_")
+        if name not in known:
+            raise NoisydtError(f"Unknown setting {spelt!r}. Use {', '.join(known)}.")
+        value = Recipe.parse(known[name], value)
+        if settings.setdefault(name, value) != value:
+            raise NoisydtError(f"{name} is set twice, to {settings[name]} and {value}. Keep one.")
+    return settings
+
+
+def _pairs(typed: str) -> Iterable[tuple[str, object]]:
+    for word in filter(None, ",".join(shell_words(typed)).split(",")):
+        name, is_pair, value = word.partition("=")
+        if not is_pair:
+            raise UnfitError("pairs like batch_size=64")
+        yield name, value

@@ -1,167 +1,115 @@
 """A run's folder: its config, its checkpoints, and the state it resumes from."""
 
 import io
-import json
 import math
 import zipfile
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from datasets_spec import Store
-from datasets_spec.errors import NoisydtError, require_version
-from datasets_spec.layout import digest
-from datasets_spec.support.places import Location, Place
+from datasets_spec.errors import NoisydtError
+from datasets_spec.support import files, records
+from noisydt.training.config import RunConfig
 from noisydt.training.model import DecisionTransformer
-from noisydt.training.recipes import Recipe
 
-FORMAT_VERSION = 1
 CONFIG = "config.json"
 STATE = "state.pt"
-
-
-def describe(store: Store, recipe_name: str, recipe: Recipe, seed: int) -> dict[str, Any]:
-    """A run's config. It holds all that the evaluator needs, so that needs no store."""
-    returns = store.array("meta/returns")
-    dataset = {
-        "path": str(store.place),
-        "identity": store.identity,
-        **{key: value for key, value in store.attrs.items() if key != "format_version"},
-        "variant": store.variant.name,
-        "max_timestep": int(store.episode_lengths.max()) - 1,
-        "mean_return": float(returns.mean(dtype=np.float64)),
-        "return_percentiles": np.percentile(returns.astype(float), range(101)).tolist(),
-    }
-    return {
-        "format_version": FORMAT_VERSION,
-        "recipe": recipe_name,
-        "seed": seed,
-        "settings": asdict(recipe),
-        "dataset": dataset,
-    }
-
-
-def _deciding(
-    config: dict[str, Any], settings: Callable[[Recipe], dict[str, Any]] = asdict
-) -> dict[str, Any]:
-    """What makes two runs the same run. Where the store lies does not."""
-    own = {"dataset": config["dataset"]["identity"], "recipe": config["recipe"]}
-    return own | {"seed": config["seed"]} | settings(Recipe(**config["settings"]))
-
-
-def default_folder(config: dict[str, Any]) -> Path:
-    dataset = config["dataset"]
-    name = f"{'sample-' * dataset['sample']}{dataset['variant']}-{config['recipe']}"
-    unique = digest(_deciding(config, Recipe.naming_settings))[:8]
-    return Path("runs", dataset["game"], f"{name}-seed{config['seed']}-{unique}")
+REMEDY = "Restore it from a copy, or delete the run's folder and train again."
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """Read whole: a run that resumes replaces the file of an epoch that had stopped early."""
+
     epoch: int
     updates: int
-    # Read once: a run that resumes replaces the file of an epoch that had stopped early.
     weights: dict[str, torch.Tensor] = field(compare=False, repr=False)
+    moments: dict[int, Any] = field(default_factory=dict, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
 class Run:
     folder: Path
-    config: dict[str, Any]
-
-    @property
-    def recipe(self) -> Recipe:
-        return Recipe(**self.config["settings"])
-
-    @property
-    def dataset(self) -> dict[str, Any]:
-        return self.config["dataset"]
-
-    @property
-    def epoch_updates(self) -> int:
-        return self.recipe.updates_per_epoch(self.dataset["steps"])
-
-    @property
-    def total_updates(self) -> int:
-        return self.recipe.total_updates(self.dataset["steps"])
+    config: RunConfig
 
     def new_model(self) -> DecisionTransformer:
-        dataset = self.dataset
+        config, data = self.config, self.config.dataset
         return DecisionTransformer(
-            self.recipe,
-            dataset["action_count"],
-            dataset["max_timestep"],
-            dataset["return_percentiles"],
+            config.settings,
+            data.action_count,
+            data.max_timestep,
+            data.return_range,
+            config.return_scale,
         )
 
-    def checkpoint_file(self, update: int) -> Path:
-        """An epoch that stopped early has its checkpoint replaced when training goes on."""
-        return self.folder / f"epoch-{math.ceil(update / self.epoch_updates)}.pt"
+    def epoch_of(self, update: int) -> int:
+        return math.ceil(update / self.config.epoch_updates)
 
     def checkpoints(self, final_only: bool = False) -> list[Checkpoint]:
-        files = [self.folder / f"epoch-{epoch + 1}.pt" for epoch in range(self.recipe.epochs)]
-        while files and not files[-1].exists():
-            files.pop()
-        wanted = list(enumerate(files, start=1))[-1 if final_only else 0 :]
-        loaded = ((epoch, self.load(file)) for epoch, file in wanted)
-        return [Checkpoint(epoch, saved["update"], saved["model"]) for epoch, saved in loaded]
+        saved = [self._epoch_file(epoch + 1) for epoch in range(self.config.settings.epochs)]
+        while saved and not saved[-1].exists():
+            saved.pop()
+        return [self.load(file) for file in (saved[-1:] if final_only else saved)]
 
-    def save(self, file: Path, content: dict[str, Any]) -> None:
-        buffer = io.BytesIO()  # torch would report a full disk as a RuntimeError
-        torch.save({"format_version": FORMAT_VERSION, "config": self.config, **content}, buffer)
-        Place.at(file).write(buffer.getvalue())
+    def state(self) -> Checkpoint | None:
+        return self.load(self.folder / STATE) if (self.folder / STATE).exists() else None
 
-    def load(self, file: Path) -> dict[str, Any]:
-        remedy = "Restore it from a copy, or train again with a new --out."
+    def save_epoch(self, update: int, weights: dict[str, torch.Tensor]) -> None:
+        self._save(self._epoch_file(self.epoch_of(update)), update=update, model=weights)
+
+    def save_state(
+        self, update: int, weights: dict[str, torch.Tensor], moments: dict[int, Any]
+    ) -> None:
+        self._save(self.folder / STATE, update=update, model=weights, moments=moments)
+
+    def load(self, file: Path) -> Checkpoint:
         if not file.exists():
-            raise NoisydtError(f"{file} is missing. {remedy}")
+            raise NoisydtError(f"{file} is missing. {REMEDY}")
         data = io.BytesIO(file.read_bytes())
+        damaged = NoisydtError(f"{file} is damaged, or not a checkpoint. {REMEDY}")
         try:
             if zipfile.ZipFile(data).testzip():  # torch does not check the CRCs
                 raise zipfile.BadZipFile
             data.seek(0)
             content = torch.load(data, map_location="cpu", weights_only=True)
-            version, config = content["format_version"], content["config"]
+            config = content["config"] | {"format_version": content["format_version"]}
+            update, weights = int(content["update"]), content["model"]
         except Exception:  # a damaged archive or pickle can fail in any way
-            raise NoisydtError(f"{file} is damaged, or not a checkpoint. {remedy}") from None
-        require_version(version, FORMAT_VERSION, str(file))
-        if config != self.config:
-            raise NoisydtError(f"{file} was not made with the {CONFIG} beside it. {remedy}")
-        return content
+            raise damaged from None
+        if records.differences(records.load(RunConfig, config, file, damaged), self.config):
+            raise NoisydtError(f"{file} was not made with the {CONFIG} beside it. {REMEDY}")
+        return Checkpoint(self.epoch_of(update), update, weights, content.get("moments", {}))
+
+    def _epoch_file(self, epoch: int) -> Path:
+        return self.folder / f"epoch-{epoch}.pt"
+
+    def _save(self, file: Path, **content: object) -> None:
+        buffer = io.BytesIO()  # torch would report a full disk as a RuntimeError
+        config = asdict(self.config)
+        torch.save({"format_version": config["format_version"], "config": config} | content, buffer)
+        files.write(file, buffer.getvalue())
 
 
-def open_run(location: Location) -> Run:
-    folder = Path(location).expanduser().absolute()
+def open_run(location: files.Location) -> Run:
+    folder = files.absolute(location)
     if not (folder / CONFIG).is_file():
         raise NoisydtError(f"{folder} is not a run. Give the folder that `noisydt train` printed.")
-    try:
-        config = json.loads((folder / CONFIG).read_bytes())
-        require_version(config["format_version"], FORMAT_VERSION, str(folder))
-        _deciding(config)
-    except (ValueError, KeyError, TypeError):
-        raise NoisydtError(
-            f"{folder / CONFIG} is damaged, or not noisydt's. Give another folder."
-        ) from None
-    return Run(folder, config)
+    damaged = NoisydtError(f"{folder / CONFIG} is damaged, or not noisydt's. {REMEDY}")
+    return Run(folder, records.load(RunConfig, (folder / CONFIG).read_bytes(), folder, damaged))
 
 
-def start_run(folder: Path, config: dict[str, Any]) -> Run:
+def start_run(folder: Path, config: RunConfig) -> Run:
     """The run in this folder, if it is the same run; a new one, if the folder is empty."""
     if not (folder / CONFIG).exists():
-        if any(not path.name.startswith(".") for path in folder.iterdir()):
+        if files.holds_anything(folder):
             raise NoisydtError(f"{folder} is not empty and is not a run. Give another --out.")
-        Place.at(folder / CONFIG).write(json.dumps(config, indent=2).encode())
+        files.write(folder / CONFIG, records.as_json(config))
     run = open_run(folder)
-    there, asked = _deciding(run.config), _deciding(config)
-    if changes := [
-        f"{key} {there[key]}, not {asked[key]}" for key in asked if there[key] != asked[key]
-    ]:
+    if found := records.differences(run.config.experiment, config.experiment):
         raise NoisydtError(
-            f"{folder} holds a run with a different config ({'; '.join(changes)}). "
-            "Give another --out, or the same settings to resume it."
+            f"{folder} holds a run with a different config: it {records.made_with(found)}. "
+            "Give the same to resume it, or another --out."
         )
     return run

@@ -9,11 +9,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from datasets_spec.errors import NoisydtError
+from datasets_spec.games import FRAME_BYTES
+from datasets_spec.support.terminal import size_text
+from datasets_spec.windows import STACK
 from noisydt.training.batches import IGNORED, Batch
-from noisydt.training.dropout import Dropout
 from noisydt.training.graphs import Replayer
-from noisydt.training.hardware import uses_bfloat16
-from noisydt.training.model import DecisionTransformer
+from noisydt.training.hardware import memory, uses_bfloat16
+from noisydt.training.model import DecisionTransformer, Dropout
 from noisydt.training.recipes import Recipe
 
 CPU_PART_STEPS = 240  # small enough for the caches
@@ -30,21 +33,38 @@ def part_count(recipe: Recipe, device: torch.device) -> int:
     return math.ceil(recipe.batch_size / part_size(recipe, device))
 
 
+def require_memory(recipe: Recipe, device: torch.device) -> None:
+    """Counts only what an update must hold at once, so that nothing which fits is refused."""
+    width, channels, tokens = recipe.width, recipe.channels, 3 * recipe.context
+    weights = 12 * recipe.layers * width**2 + 98 * channels * width + 68 * channels**2
+    per_window = recipe.context * (3 * STACK * FRAME_BYTES + 1200 * channels)
+    per_window += 30 * (recipe.layers - 1) * tokens * width
+    if device.type == "cpu" and recipe.dropout:  # the attention weights are kept
+        per_window += 6 * (recipe.layers - 1) * recipe.heads * tokens**2
+    needed = 16 * weights + part_size(recipe, device) * per_window  # with gradients and moments
+    if needed > memory(device):
+        raise NoisydtError(
+            f"These settings need over {size_text(needed)} of memory, and this machine's "
+            f"{device.type} has {size_text(memory(device))}. Lower width, layers, context or "
+            "batch_size."
+        )
+
+
 class Updater:
     def __init__(
         self, model: DecisionTransformer, recipe: Recipe, map_parts: Callable[..., Any] = map
     ) -> None:
-        self._model, self._recipe, self._map = model, recipe, map_parts
+        self.model, self._recipe, self._map = model, recipe, map_parts
         self._weights = list(model.parameters())
-        self._device = self._weights[0].device
-        self.bfloat16 = uses_bfloat16(recipe.precision, self._device)
+        self.device = self._weights[0].device
+        self.bfloat16 = uses_bfloat16(recipe.precision, self.device)
         decayed = model.decayed_parameters()
         others = [weight for weight in self._weights if all(weight is not d for d in decayed)]
         groups: list[dict[str, Any]] = [{"params": decayed}, {"params": others, "weight_decay": 0}]
-        graphed = self._device.type == "cuda" and recipe.cuda_graph
+        graphed = self.device.type == "cuda" and recipe.cuda_graph
         self.optimizer = torch.optim.AdamW(
             groups,
-            lr=torch.zeros((), device=self._device),  # a graph reads it anew at each replay
+            lr=torch.zeros((), device=self.device),  # a graph reads it anew at each replay
             betas=(recipe.beta1, recipe.beta2),
             weight_decay=recipe.weight_decay,
             fused=True,
@@ -52,6 +72,13 @@ class Updater:
         )
         self._seed = 0
         self._run = Replayer(self._update, recipe.batch_size) if graphed else self._update
+
+    @property
+    def precision(self) -> str:
+        return "bfloat16" if self.bfloat16 else "float32"
+
+    def moments(self) -> dict[int, Any]:
+        return self.optimizer.state_dict()["state"]
 
     def restore(self, moments: dict[int, Any]) -> None:
         """Only the moments are saved, so a run can resume on another kind of device."""
@@ -62,7 +89,7 @@ class Updater:
         for group in self.optimizer.param_groups:
             group["lr"].fill_(rate)
         self._seed = seed
-        if self._device.type == "cuda":
+        if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
         return self._run(batch)
 
@@ -74,15 +101,15 @@ class Updater:
 
     def backward(self, batch: Batch, seed: int) -> Tensor:
         """Leaves the gradients in the model, and returns the loss. `seed` decides the dropout."""
-        size = part_size(self._recipe, self._device)
+        size = part_size(self._recipe, self.device)
         predictions = (batch.targets != IGNORED).sum()
 
         def differentiate(start: int) -> list[Tensor]:
             part = slice(start, start + size)
             with torch.autocast(
-                self._device.type, torch.bfloat16, self.bfloat16, cache_enabled=False
+                self.device.type, torch.bfloat16, self.bfloat16, cache_enabled=False
             ):
-                logits = self._model(*batch.inputs(part), self._dropout(seed, start))
+                logits = self.model(*batch.inputs(part), self._dropout(seed, start))
             targets = batch.targets[part].flatten()
             loss = F.cross_entropy(logits.flatten(0, 1), targets, reduction="sum") / predictions
             return [loss.detach(), *torch.autograd.grad(loss, self._weights)]
@@ -97,5 +124,5 @@ class Updater:
         return totals[0]
 
     def _dropout(self, seed: int, start: int) -> Dropout:
-        bits = np.random.SFC64([seed, start]) if self._device.type == "cpu" else None
+        bits = np.random.SFC64([seed, start]) if self.device.type == "cpu" else None
         return Dropout(self._recipe.dropout, bits)

@@ -3,8 +3,6 @@
 import getpass
 import os
 
-import psutil
-
 
 def user_name() -> str:
     try:
@@ -15,4 +13,6 @@ def user_name() -> str:
 
 def usable_cores() -> int:
     """On a cluster's node, only the cores that this job was given."""
+    import psutil  # here, so that --help need not import it
+
     return len(psutil.Process().cpu_affinity()) if psutil.LINUX else psutil.cpu_count()

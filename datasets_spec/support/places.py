@@ -5,7 +5,6 @@ import posixpath
 import stat
 import tempfile
 import threading
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -15,10 +14,9 @@ from typing import IO, Any, Self
 import fsspec
 
 from datasets_spec.errors import NoisydtError
+from datasets_spec.support.files import Location, writing
 
 BUCKET_EXTRAS = {"s3": "s3", "gs": "gcs"}
-
-Location = str | os.PathLike[str]
 
 
 _UMASK_LOCK = threading.Lock()
@@ -140,6 +138,12 @@ class Place:
             }
         return {}
 
+    def readable_children(self) -> dict[str, bool]:
+        """For a search: a colleague's closed folder is passed over."""
+        with suppress(PermissionError):
+            return self.children()
+        return {}
+
     def sizes(self) -> dict[str, int]:
         """The size of every file below this folder, by relative path."""
         with self._files() as files:
@@ -157,16 +161,10 @@ class Place:
                 with self._files() as files:
                     files.put_file(upload.name, self.url)
             return
-        partial = ((scratch or self.parent) / f".partial-{uuid.uuid4().hex}").url
-        try:
-            with open(partial, "xb") as file:
-                # Read-only: an edit in place would reach every store that links to the file.
-                os.fchmod(file.fileno(), os.stat(self.parent.url).st_mode & 0o444)
-                yield file
-            os.replace(partial, self.url)
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(partial)
+        with writing(Path(self.url), Path(scratch.url) if scratch else None) as file:
+            # Read-only: an edit in place would reach every store that links to the file.
+            os.fchmod(file.fileno(), os.stat(self.parent.url).st_mode & 0o444)
+            yield file
 
     def write(self, data: bytes, scratch: "Place | None" = None) -> None:
         with self.writing(scratch) as file:
@@ -200,21 +198,3 @@ class Place:
     def remove_file(self) -> None:
         with suppress(FileNotFoundError), self._files() as files:
             files.rm_file(self.url)
-
-
-def require_outside_stores(path: Path) -> None:
-    for folder in (path.resolve(), *path.resolve().parents):
-        if os.path.isdir(folder / "data/returns_to_go"):
-            raise NoisydtError(f"{path} is inside the store {folder}. Write somewhere else.")
-
-
-def output_file(location: Location, suffix: str) -> Path:
-    """Checked before the work that will fill it."""
-    file = Path(location).expanduser().absolute()
-    if file.suffix.lower() != suffix or file.is_dir() or "://" in os.fspath(location):
-        raise NoisydtError(f"Cannot write to {location}. Give the name of a local {suffix} file.")
-    require_outside_stores(file)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(file.parent, os.W_OK):
-        raise NoisydtError(f"You cannot write in {file.parent}. Give a {suffix} file elsewhere.")
-    return file

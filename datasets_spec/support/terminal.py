@@ -4,14 +4,16 @@ import math
 import sys
 from typing import Any
 
-from tqdm import tqdm
-
 
 def say(message: str) -> None:
+    from tqdm import tqdm  # here, so that --help need not import it
+
     tqdm.write(message, file=sys.stderr)
 
 
 def progress_bar(title: str, total: int, unit: str, done: int = 0, delay: float = 0) -> Any:
+    from tqdm import tqdm
+
     # A batch job's log should not fill with redraws.
     interval = 0.2 if sys.stderr.isatty() else 15
     return tqdm(
@@ -32,3 +34,7 @@ def size_text(size: float) -> str:
 
 def duration_text(seconds: float) -> str:
     return f"{seconds / 3600:.1f} hours" if seconds > 5400 else f"{math.ceil(seconds / 60)} min"
+
+
+def labelled(text: str, is_sample: bool) -> str:
+    return f"{text} (sample data)" if is_sample else text

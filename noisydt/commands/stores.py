@@ -1,102 +1,129 @@
 """Looking after the stores that a lab has."""
 
 import json
+from dataclasses import MISSING, dataclass
+from typing import Any
 
 import click
-from click import option
 
-from noisydt.commands.options import (
-    json_option,
-    store_option,
-)
+import noisydt
+from datasets_spec.errors import NoisydtError
+from datasets_spec.support.options import Request, file_ending, option, switch, text
+from noisydt.commands.command import Command
+from noisydt.pipeline.request import StoreRoot
+from noisydt.recent import recall
 
 
-@click.command("ls")
-@click.argument("root", required=False)
-@store_option
-@json_option
-def list_stores(root: str | None, store: str | None, as_json: bool) -> None:
+@dataclass(frozen=True, kw_only=True)
+class Printing(Request):
+    json: bool = option(False, switch, "Print JSON.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListRequest(Printing, StoreRoot):
+    root: str = option("", text, "The folder of stores.", is_argument=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoreRequest(Request):
+    dataset: str = option("", text, "The store.", is_argument=True)
+
+    def location(self) -> str:
+        return self.dataset or recall("dataset")
+
+
+@dataclass(frozen=True, kw_only=True)
+class InfoRequest(Printing, StoreRequest):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreviewRequest(StoreRequest):
+    out: str | None = option(None, file_ending(".png"), "The picture. [<Game>-<variant>.png]")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RemoveRequest(Request):
+    dataset: tuple[str, ...] = option(MISSING, tuple, "The stores.", is_argument=True, repeats=True)
+
+
+def list_stores(**options: Any) -> None:
     """List the stores under ROOT, or under --store."""
     from datasets_spec.support.places import Place
     from noisydt import listing
 
-    place = Place.at(root or store or "stores")
-    if (root or store) and not place.exists():
-        raise click.ClickException(
-            f"{place} does not exist. Give the folder that holds the stores."
-        )
-    stores = listing.list_stores(place)
-    if as_json:
-        click.echo(json.dumps(stores, indent=2))
+    request = ListRequest(**options)
+    root = Place.at(request.root or request.store)
+    if not root.exists() and root != Place.at("stores"):
+        raise NoisydtError(f"{root} does not exist. Give the folder that holds the stores.")
+    stores = listing.list_stores(root)
+    if request.json:
+        click.echo(json.dumps(list(map(listing.describe, stores)), indent=2))
     else:
-        click.echo(listing.stores_table(stores) if stores else f"There are no stores in {place}.")
+        click.echo(listing.stores_table(stores) if stores else f"There are no stores in {root}.")
 
 
-@click.command()
-@click.argument("dataset", required=False)
-@json_option
-def info(dataset: str | None, as_json: bool) -> None:
+def info(**options: Any) -> None:
     """Show where DATASET came from, and its returns."""
-    from datasets_spec import open_store
     from noisydt import listing
-    from noisydt.recent import recall
 
-    facts = listing.information(open_store(dataset or recall("dataset")))
-    click.echo(json.dumps(facts, indent=2) if as_json else listing.information_table(facts))
+    request = InfoRequest(**options)
+    store = noisydt.open_store(request.location())
+    if request.json:
+        click.echo(json.dumps(listing.information(store), indent=2))
+    else:
+        click.echo(listing.information_table(store))
 
 
-@click.command()
-@click.argument("dataset", required=False)
-@option("--out", help="The picture's .png file [<Game>-<variant>.png].")
-def preview(dataset: str | None, out: str | None) -> None:
+def preview(**options: Any) -> None:
     """Draw DATASET's frames, clean and noisy, and the histogram of its returns."""
-    from datasets_spec import open_store
-    from datasets_spec.support.places import output_file
+    from datasets_spec.support.files import output_file
     from noisydt.pictures import draw_preview
-    from noisydt.recent import recall
 
-    store = open_store(dataset or recall("dataset"))
-    file = output_file(out or f"{store.game}-{store.variant.name}.png", ".png")
+    request = PreviewRequest(**options)
+    store = noisydt.open_store(request.location())
+    file = output_file(request.out or f"{store.game}-{store.variant.name}.png")
     draw_preview(store, file)
     click.echo(file)
 
 
-@click.command()
-@click.argument("dataset", required=False)
-def verify(dataset: str | None) -> None:
+def verify(**options: Any) -> None:
     """Check every file of DATASET, or of all the stores in a folder, against its checksum."""
     from datasets_spec.support.places import Place
     from noisydt import catalog
     from noisydt.listing import printable
-    from noisydt.recent import recall
 
-    root = Place.at(dataset or recall("dataset"))
+    root = Place.at(StoreRequest(**options).location())
     places = catalog.find_stores(root) or [root]
     found = catalog.verify(places)
     for damage in found:
         click.echo(printable(f"DAMAGED {damage.store}"))
-        for line in [
-            *damage.problems,
-            *([f"Rebuild it: {damage.remedy}"] if damage.remedy else []),
-        ]:
-            click.echo(printable(f"  {line}"))
+        for problem in damage.problems:
+            click.echo(printable(f"  {problem}"))
+        if damage.remedy:
+            click.echo(printable(f"  Rebuild it: {damage.remedy}"))
     if found:
-        raise click.ClickException(
-            f"{len(found)} store(s) damaged. Rebuild them in the order shown."
-        )
+        raise NoisydtError(f"{len(found)} store(s) damaged. Rebuild them in the order shown.")
     click.echo(f"{len(places)} store(s) intact: {root}")
 
 
-@click.command("rm")
-@click.argument("datasets", nargs=-1, required=True)
-def remove(datasets: tuple[str, ...]) -> None:
+def remove(**options: Any) -> None:
     """Delete stores, or a stopped build's work folder. Other variants are not harmed."""
     from datasets_spec.support.places import Place
     from noisydt import catalog
 
-    places = list(dict.fromkeys(map(Place.at, datasets)))
+    places = list(dict.fromkeys(map(Place.at, RemoveRequest(**options).dataset)))
     for place in places:
         catalog.require_removable(place)
     for place in places:
         catalog.remove(place)
         click.echo(f"Deleted {place}")
+
+
+COMMANDS = [
+    Command("ls", ListRequest, list_stores),
+    Command("info", InfoRequest, info),
+    Command("preview", PreviewRequest, preview),
+    Command("verify", StoreRequest, verify),
+    Command("rm", RemoveRequest, remove),
+]

@@ -13,13 +13,13 @@ from datasets_spec.support.places import Place
 from datasets_spec.support.terminal import duration_text, size_text
 from datasets_spec.variants import CLEAN
 from noisydt.eval.policy import Policy
-from noisydt.pipeline.sample import record as sample
-from noisydt.studies.plans import Study, Trial
+from noisydt.pipeline.request import SAMPLE, SAMPLE_STEPS
+from noisydt.studies.folders import Study, Trial
 from noisydt.training import hardware
 from noisydt.training.batches import Batch
 from noisydt.training.model import DecisionTransformer
 from noisydt.training.recipes import Recipe
-from noisydt.training.update import Updater, part_count
+from noisydt.training.update import Updater, part_count, require_memory
 
 NOISY_FRAME_BYTES = 6100  # gaussian noise, which compresses worst
 CLEAN_FRAME_BYTES = 100
@@ -30,7 +30,7 @@ START_UP_SECONDS = 6
 
 
 def expected_steps(study: Study) -> int:
-    everything = sample.DEFAULT_STEPS if study.request["source"] == sample.NAME else ALL_STEPS
+    everything = SAMPLE_STEPS if study.request.source == SAMPLE else ALL_STEPS
     return study.conditions.steps if isinstance(study.conditions.steps, int) else everything
 
 
@@ -44,14 +44,15 @@ def estimate(study: Study, trials: list[Trial], times: float = 1) -> str:
         updates = recipe.total_updates(steps, conditions.max_steps)
         epochs = math.ceil(updates / per_epoch)
         episodes = conditions.episodes * (1 if conditions.final_only else epochs)
-        decisions = episodes * min(EPISODE_STEPS, conditions.max_episode_steps or EPISODE_STEPS)
+        decisions = episodes * min(EPISODE_STEPS, conditions.max_episode_steps)
         scoring = (
             decisions * (1 + len(study.test_noises)) * (decision_seconds + EMULATOR_STEP_SECONDS)
         )
         seconds += times * count * (START_UP_SECONDS + updates * update_seconds + scoring)
         run_bytes += count * (epochs + 3) * 4 * weights  # the state has two moments for each weight
+    assumed = "" if steps == conditions.steps else f"If all is {steps:,} steps:\n"
     return (
-        f"Disk: up to {size_text(steps * _bytes_per_step(study, trials))} of stores, "
+        f"{assumed}Disk: up to {size_text(steps * _bytes_per_step(study, trials))} of stores, "
         f"less those that exist, and {size_text(run_bytes)} of runs.\n"
         f"Time: about {duration_text(seconds)} on this machine's {hardware.best_device().type}, "
         "after the stores are built."
@@ -60,7 +61,7 @@ def estimate(study: Study, trials: list[Trial], times: float = 1) -> str:
 
 def _bytes_per_step(study: Study, trials: list[Trial]) -> float:
     """Variants of one noise share their files, except in a bucket or when frames are the unit."""
-    shares = study.conditions.unit == "episode" and Place(study.request["store"]).is_local
+    shares = study.conditions.unit == "episode" and Place(study.request.store).is_local
     copies: dict[object, float] = {}
     for trial in trials:
         selection = trial.game, study.conditions.data_seed(trial.seed)
@@ -73,7 +74,8 @@ def _bytes_per_step(study: Study, trials: list[Trial]) -> float:
 def _time_steps(recipe: Recipe) -> tuple[float, float, int]:
     """The seconds of an update and of a decision, and the number of weights."""
     device = hardware.best_device()
-    model = DecisionTransformer(recipe, 18, EPISODE_STEPS, [1]).to(device)
+    require_memory(recipe, device)
+    model = DecisionTransformer(recipe, 18, EPISODE_STEPS, (0, 1)).to(device)
     zeros = torch.zeros(recipe.batch_size, recipe.context, 4, dtype=torch.long, device=device)
     frames, steps = torch.zeros(1, *FRAME_SHAPE, dtype=torch.uint8, device=device), zeros[..., 0]
     batch = Batch(frames, zeros, steps.float(), steps, steps[:, 0], steps)

@@ -3,33 +3,36 @@
 import csv
 import math
 from collections import defaultdict
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from importlib import resources
-from typing import Any
 
 from datasets_spec.errors import NoisydtError
-from datasets_spec.games import MAX_EPISODE_STEPS, PAPER_GAMES
+from datasets_spec.games import PAPER_GAMES
 from datasets_spec.noise import NOISES
-from datasets_spec.variants import CLEAN, Variant, parse_variants
-from noisydt.eval.protocols import protocol_name
-from noisydt.eval.scores import read_results
+from datasets_spec.support.records import Difference, differences
+from datasets_spec.variants import CLEAN, Variant, parse_test_noises
+from noisydt.eval.protocols import Protocol, as_played, make_protocol, protocol_name
+from noisydt.eval.request import EvalOptions
+from noisydt.eval.results import CUT_SHORT, Results, notes_on, read_results
+from noisydt.pipeline.request import ALL, SAMPLE
+from noisydt.studies.folders import Study, Trial
 from noisydt.studies.inference import Comparison, compare
-from noisydt.studies.plans import Conditions, Study, Trial
+from noisydt.studies.request import Conditions
 from noisydt.training.recipes import Recipe, make_recipe
 
-Result = dict[str, Any]
+SAME_EPISODES = "Every seed gets the same episodes: --vary-data changes only their order and noise."
 
 
 @dataclass
 class Cell:
     planned: int = 0
-    results: list[Result] = field(default_factory=list)  # in the clean game, by seed
+    results: list[Results] = field(default_factory=list)  # in the clean game, by seed
     under: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     comparison: Comparison | None = None
 
     @property
     def scores(self) -> list[float]:
-        return [result["mean"] for result in self.results]
+        return [result.mean for result in self.results]
 
 
 @dataclass(frozen=True)
@@ -40,23 +43,23 @@ class Findings:
     left_out: list[str]
 
     @property
-    def results(self) -> list[Result]:
+    def results(self) -> list[Results]:
         return [r for cells in self.games.values() for cell in cells.values() for r in cell.results]
 
     @property
     def is_sample(self) -> bool:
-        return self.study.request["source"] == "sample" or any(r["sample"] for r in self.results)
+        return self.study.request.source == SAMPLE or any(r.sample for r in self.results)
 
     @property
     def selects_anew(self) -> bool:
         """Whether `--vary-data` gave each seed other episodes, and not only their order."""
         conditions = self.study.conditions
-        if conditions.steps == "all" and self.study.request["source"] != "sample":
+        if conditions.steps == ALL and self.study.request.source != SAMPLE:
             return False
         seeds: dict[object, set[int]] = defaultdict(set)
         for result in self.results:
-            data = result["run"]["dataset"]
-            seeds[data["game"], data["steps"], *data["return_percentiles"]].add(result["seed"])
+            data = result.run.dataset
+            seeds[data.game, data.steps, *data.return_percentiles].add(result.seed)
         return conditions.vary_data and all(len(alike) == 1 for alike in seeds.values())
 
     @property
@@ -72,37 +75,33 @@ class Findings:
                 notes.append(
                     f"Unfinished: {count} of {planned} runs are scored under {noise} noise."
                 )
+        if self.study.conditions.vary_data and not self.selects_anew:
+            notes.append(SAME_EPISODES)
         # Each result counts its own cut episodes; here they are counted together.
-        notes += [note for result in results for note in result["notes"] if not note[0].isdigit()]
-        episodes = [episode for result in results for episode in result["episodes"]]
-        if cut := sum(not episode["terminated"] for episode in episodes):
-            limit = results[0]["protocol_settings"]["max_steps"]
+        notes += [n.text for result in results for n in notes_on(result) if n.kind != CUT_SHORT]
+        episodes = [episode for result in results for episode in result.episodes]
+        if cut := sum(not episode.terminated for episode in episodes):
+            limit = self.study.conditions.max_episode_steps
             notes.append(f"{cut} of {len(episodes)} episodes hit the limit of {limit:,} steps.")
         return [*dict.fromkeys(notes), *self.failed, *self.left_out]
 
     def protocol(self, game: str) -> str:
         conditions = self.study.conditions
-        return protocol_name(game, conditions.recipe, conditions.protocol, conditions.target)
+        return protocol_name(game, conditions.recipe, conditions)
 
     def paper_scores(self, game: str) -> dict[tuple[str, float], tuple[float, float]]:
         """The paper's mean and deviation by noise and ratio; empty unless ours are comparable."""
-        ours = self.study.conditions
-        recipe = replace(Recipe(**self.study.recipes[game]), precision="auto", cuda_graph=True)
-        deciding = (
-            "steps",
-            "strength",
-            "recipe",
-            "max_steps",
-            "target",
-            "final_only",
-            "max_episode_steps",
-        )
+        ours = replace(self.study.conditions, protocol=self.protocol(game))
+        # What the paper leaves open, and what changes only the precision of a mean.
+        free = ("seed", "vary_data", "replay_run", "head", "unit", "episodes")
+        theirs = Conditions(protocol="paper", **{name: getattr(ours, name) for name in free})
+        recipe = replace(self.study.recipes[game], precision="auto", cuda_graph=True)
         if (
             self.is_sample
+            or self.study.is_closed
             or game not in PAPER_GAMES
-            or self.protocol(game) != "paper"
-            or recipe != make_recipe("paper", game, {})
-            or ours.pick(*deciding) != Conditions().pick(*deciding)
+            or differences(ours, theirs)
+            or differences(recipe, make_recipe("paper", game, {}))
         ):
             return {}
         lines = resources.files(__package__).joinpath("paper_scores.csv").read_text().splitlines()
@@ -123,12 +122,12 @@ def read_findings(study: Study) -> Findings:
     for trial in sorted(study.trials, key=_order):
         cell = findings.games[trial.game].setdefault(trial.variant, Cell())
         cell.planned += 1
-        if study.failure_file(trial).exists():
+        if study.failure_file(trial).exists() and study.missing_results(trial):
             findings.failed.append(f"{trial} failed: {study.failure_file(trial).read_text()}")
         for noise in (None, *study.test_noises):
             if result := _read(findings, trial, noise):
                 if noise:
-                    cell.under[noise].append(result["mean"])
+                    cell.under[noise].append(result.mean)
                 else:
                     cell.results.append(result)
     for cells in findings.games.values():
@@ -142,55 +141,73 @@ def read_findings(study: Study) -> Findings:
     return findings
 
 
-def _read(findings: Findings, trial: Trial, noise: str | None) -> Result | None:
+def _read(findings: Findings, trial: Trial, noise: str | None) -> Results | None:
     file = findings.study.result_file(trial, noise)
     if not file.exists():
         return None
     try:
         result = read_results(file)
-        problem = _mismatch(findings, trial, noise, result)
-    except (ValueError, KeyError, TypeError):
-        problem = "it is damaged"
+        if not (found := _mismatches(findings.study, trial, noise, result)):
+            return result
+        problem = f"Its {found[0].there} is not the study's {found[0].asked}."
     except NoisydtError as error:
-        problem = str(error)
-    if problem:
-        findings.left_out.append(f"{file} is left out: {problem}. Delete it and resume the study.")
-        return None
-    return result
+        problem = str(error).replace(str(file), "It")
+    findings.left_out.append(f"{file} is left out. {problem} Delete it and resume the study.")
+    return None
 
 
-def _mismatch(findings: Findings, trial: Trial, noise: str | None, result: Result) -> str | None:
+@dataclass(frozen=True)
+class _Origin:
+    game: str
+    source: str | None
+    steps: int | str
+    head: float
+    data_seed: int
+    variant: str
+    training_seed: int
+    scoring_seed: int
+    updates: int
+    episodes: int
+    recipe: Recipe
+    options: EvalOptions
+    protocol: Protocol
+
+
+def _mismatches(study: Study, trial: Trial, noise: str | None, result: Results) -> list[Difference]:
     """A result from elsewhere must not be pooled just because it lies in the right place."""
-    study, conditions = findings.study, findings.study.conditions
-    run, rules = result["run"], result["protocol_settings"]
-    dataset, recipe = run["dataset"], Recipe(**run["settings"])
-    per_epoch = recipe.updates_per_epoch(dataset["steps"])
-    updates = recipe.total_updates(dataset["steps"], conditions.max_steps)
-    epochs = 1 if conditions.final_only else math.ceil(updates / per_epoch)
-    checks = {
-        "game": (result["game"], trial.game),
-        "source": (dataset["source"]["fingerprint"], study.sources.get(trial.game)),
-        "number of steps": (dataset["selection"]["steps"], conditions.steps),
-        "data seed": (dataset["selection"]["seed"], conditions.data_seed(trial.seed)),
-        "variant": (dataset["variant"], trial.variant.name),
-        "seed": ((run["seed"], result["seed"]), (trial.seed, trial.seed)),
-        "recipe": (asdict(recipe), asdict(Recipe(**study.recipes[trial.game]))),
-        "training": (result["epochs"][-1]["updates"], updates),
-        "protocol": (result["protocol"], findings.protocol(trial.game)),
-        "target": (
-            rules["target"],
-            rules["target"] if conditions.target is None else conditions.target,
-        ),
-        "step limit": (
-            rules["max_steps"],
-            min(conditions.max_episode_steps or MAX_EPISODE_STEPS, MAX_EPISODE_STEPS),
-        ),
-        "number of episodes": (
-            len(result["episodes"]),
-            conditions.episodes * epochs,
-        ),
-        "test noise": (Variant(**rules["screens"]), parse_variants(noise, bool(noise) * 1)[0]),
-    }
-    return next(
-        (f"its {name} is not the study's" for name, (a, b) in checks.items() if a != b), None
+    conditions, run, data = study.conditions, result.run, result.run.dataset
+    recipe = study.recipes[trial.game]
+    updates = recipe.total_updates(data.steps, conditions.max_steps)
+    epochs = math.ceil(updates / recipe.updates_per_epoch(data.steps))
+    protocol = make_protocol(run, conditions, *parse_test_noises(noise))
+    found = _Origin(
+        game=result.game,
+        source=data.source.fingerprint,
+        steps=data.selection.steps,
+        head=data.selection.head,
+        data_seed=data.selection.seed,
+        variant=data.variant,
+        training_seed=run.seed,
+        scoring_seed=result.seed,
+        updates=result.epochs[-1].updates,
+        episodes=len(result.episodes),
+        recipe=run.settings,
+        options=result.options,
+        protocol=result.protocol_settings,
     )
+    expected = _Origin(
+        game=trial.game,
+        source=study.sources.get(trial.game),
+        steps=conditions.steps,
+        head=conditions.head_for(study.request.source),
+        data_seed=conditions.data_seed(trial.seed),
+        variant=trial.variant.name,
+        training_seed=trial.seed,
+        scoring_seed=trial.seed,
+        updates=updates,
+        episodes=conditions.episodes * (1 if conditions.final_only else epochs),
+        recipe=recipe,
+        options=as_played(conditions, protocol, epochs),
+        protocol=protocol,
+    )
+    return differences(found, expected)

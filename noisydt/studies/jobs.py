@@ -4,29 +4,37 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 import threading
+import traceback
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from datasets_spec.errors import NoisydtError, explain
+import noisydt
+from datasets_spec.errors import explain
+
+EXPLAINED = 3  # the exit status of a job whose last line says why it failed
 
 
-def run_job(stage: str, calls: list[dict[str, Any]]) -> str | None:
+def run_job(stage: str, calls: list[dict[str, Any]], log: Path) -> str | None:
     """Why it failed, or None. This is what a Dask worker runs, too."""
     command = [sys.executable, "-P", "-m", __name__, stage, json.dumps(calls, default=str)]
+    log.parent.mkdir(parents=True, exist_ok=True)
     with (
-        tempfile.TemporaryFile("w+") as log,
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log) as process,
+        log.open("ab") as output,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output) as process,
     ):
-        if not process.wait():
-            return None
-        if process.returncode < 0:
-            return f"Killed by signal {-process.returncode}, perhaps for lack of memory."
-        log.seek(0)
-        return log.read().strip().rpartition("\n")[2]
+        status = process.wait()
+    if not status:
+        return None
+    if status == EXPLAINED:
+        reason = log.read_text(errors="replace").strip().rpartition("\n")[2]
+    elif status < 0:
+        reason = f"Killed by signal {-status}, perhaps for lack of memory."
+    else:
+        reason = f"It ended with status {status}."
+    return f"{reason} Its log: {log}"
 
 
 def _end_with_parent() -> None:
@@ -35,25 +43,25 @@ def _end_with_parent() -> None:
 
 
 def _work(stage: str, calls: list[dict[str, Any]]) -> None:
-    from noisydt.eval.scores import evaluate
-    from noisydt.training.loop import train
-
     for call in calls:
         out = Path(call["out"])
         out.parent.mkdir(parents=True, exist_ok=True)
         # Another command, or a worker of a killed one, may be at the same job: wait for it.
         with filelock.FileLock(out.with_name(f".{out.name}.lock")):
             if stage == "train":
-                train(**call)
+                noisydt.train(**call)
             elif not out.exists():
-                evaluate(**call)
+                noisydt.evaluate(**call)
 
 
 if __name__ == "__main__":
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         _work(sys.argv[1], json.loads(sys.argv[2]))
-    except NoisydtError as error:
-        sys.exit(f"\n{error}")
-    except OSError as error:
-        sys.exit(f"\n{explain(error)}")
+    except Exception as error:
+        if not isinstance(error, noisydt.NoisydtError):
+            traceback.print_exc()
+        # The first line: CUDA follows its own with advice that fits any error.
+        reason = (explain(error) or f"{type(error).__name__}: {error}").strip().partition("\n")[0]
+        print(f"\n{reason}", file=sys.stderr)
+        sys.exit(EXPLAINED)

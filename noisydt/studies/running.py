@@ -1,218 +1,189 @@
 """`run_study`: builds the stores, then trains and evaluates whatever is not done yet."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from datasets_spec import NoisydtError, open_store
-from datasets_spec.errors import explain
-from datasets_spec.notes import HOLDS_PARTS
-from datasets_spec.support.places import Location, Place
+from datasets_spec.errors import NoisydtError, explain
+from datasets_spec.reader import open_store
+from datasets_spec.support import files
+from datasets_spec.support.places import Place
 from datasets_spec.support.terminal import progress_bar, say
 from datasets_spec.variants import CLEAN
+from noisydt.eval.request import EvalOptions
 from noisydt.pipeline.build import build_variants
-from noisydt.pipeline.sample import record as sample
+from noisydt.pipeline.request import SAMPLE, BuildOptions, DataOptions, DatasetRequest
 from noisydt.pipeline.sources.find import find_source
 from noisydt.pipeline.sources.ledger import Ledger
 from noisydt.studies.estimates import estimate
-from noisydt.studies.findings import read_findings
+from noisydt.studies.findings import SAME_EPISODES, read_findings
+from noisydt.studies.folders import PLAN_FILE, Study, Trial, open_study
 from noisydt.studies.jobs import run_job
-from noisydt.studies.plans import PLAN_FILE, Study, Trial, open_study, plan_study, printable_source
+from noisydt.studies.plans import plan_study, resumed
+from noisydt.studies.request import GridRequest, StudyRequest
+from noisydt.training.request import TrainOptions
 
-
-@dataclass(frozen=True)
-class Means:
-    """Where and how the work is done. None of it changes a result, and none of it is saved."""
-
-    source: str | None = None  # as typed, with any login
-    workers: int | None = None
-    beam: Sequence[str] = ()
-    scheduler: str | None = None
-
-    def source_of(self, study: Study) -> str:
-        printed = study.request["source"]
-        return (
-            str(self.source)
-            if self.source and printable_source(self.source) == printed
-            else printed
-        )
-
-    @staticmethod
-    def split_from(options: dict[str, Any]) -> "Means":
-        taken = {
-            name: options.pop(name) for name in ("workers", "beam", "scheduler") if name in options
-        }
-        return Means(options.get("source") or options.get("lab", {}).get("source"), **taken)
+Failures = dict[Trial, str]
 
 
 def run_study(
-    out: Location | None = None,
+    out: files.Location | None = None,
     *,
-    dry_run: bool = False,
     started: Callable[[Path], None] = lambda folder: None,
     **options: Any,
-) -> tuple[Path, dict[Trial, str]]:
+) -> tuple[Path, Failures]:
     """The study's folder, and why any run failed. The options are `noisydt study`'s."""
-    means = Means.split_from(options)
-    study = plan_study(out, options)
+    request = resumed(StudyRequest, options | {"out": out})
+    study = plan_study(request, request.test_noise)
     study = replace(study, test_noises=study.merged().test_noises)
-    left = [trial for trial in study.trials if missing_results(study, trial)]
+    left = [trial for trial in study.trials if study.missing_results(trial)]
+    cost = estimate(study, left) if left else None
     say(f"{len(study.trials)} runs in {study.folder}, of which {len(left)} are still to do.")
     if study.conditions.vary_data and not read_findings(study).selects_anew:
-        say("Every seed gets the same episodes: --vary-data changes only their order and noise.")
-    if left:
-        say(estimate(study, left))
-    if dry_run:
-        return study.folder, {}
-    return study.folder, run_trials(study, means, started)
+        say(SAME_EPISODES)
+    if cost:
+        say(cost)
+    return study.folder, {} if request.dry_run else run_trials(study, request, started)
 
 
-def missing_results(study: Study, trial: Trial) -> list[str | None]:
-    noises = [None, *study.test_noises]
-    return [noise for noise in noises if not study.result_file(trial, noise).exists()]
+@dataclass(frozen=True)
+class Prepared:
+    study: Study  # with its sources
+    stores: dict[Trial, str]  # of the runs that are still to be trained
+    failures: Failures
 
 
-def run_trials(study: Study, means: Means, started: Callable[[Path], None]) -> dict[Trial, str]:
-    trials = [trial for trial in study.trials if missing_results(study, trial)]
-    untrained = [trial for trial in trials if None in missing_results(study, trial)]
-    failures: dict[Trial, str] = {}
+def prepare(study: Study, request: GridRequest) -> Prepared:
+    """Builds the stores, and refuses what cannot be run. The study's folder is left as it is."""
+    untrained = [trial for trial in study.trials if None in study.missing_results(trial)]
+    merged = study.merged()
+    _require_same_source(study, request)
+    findings = read_findings(merged)
+    if findings.left_out:
+        raise NoisydtError(findings.left_out[0])
+    if untrained and merged.is_closed:
+        raise study.refusal("was made with scale_returns, a setting that no longer exists")
+    if untrained and any(result.run.dataset.holds_parts for result in findings.results):
+        raise study.refusal("was trained on parts of episodes, by noisydt 0.2.0 or earlier")
+    return _build_stores(study, untrained, request)
+
+
+def run_trials(study: Study, request: GridRequest, started: Callable[[Path], None]) -> Failures:
+    failures: Failures = {}
+    pending: dict[Future[str | None], tuple[Trial, str]] = {}
 
     def fail(trial: Trial, reason: str) -> None:
         failures[trial] = reason
         say(f"FAILED {trial}: {reason}")
         study.failure_file(trial).parent.mkdir(parents=True, exist_ok=True)
-        Place.at(study.failure_file(trial)).write(reason.encode())
+        files.write(study.failure_file(trial), reason.encode(errors="replace"))
 
-    with _executors(means.scheduler) as (trainer, evaluator):
-        _require_same_source(study, means)
-        if untrained:
-            _require_whole_episodes(study)
-        study.save()
+    def submit(trial: Trial, stage: str, calls: list[dict[str, Any]]) -> None:
+        future = executors[stage].submit(run_job, stage, calls, study.log_file(trial, stage))
+        pending[future] = trial, stage
+
+    with _executors(request.scheduler) as executors:
+        prepared = prepare(study, request)
+        prepared.study.save()
         started(study.folder)
-        stores = _build_stores(study, untrained, means, fail)
-        pending: dict[Future[str | None], tuple[Trial, str]] = {}
-
-        def score(trial: Trial) -> None:
-            pending[evaluator.submit(run_job, "eval", _eval_calls(study, trial))] = trial, "eval"
-
-        for trial in trials:
-            if trial in stores:
-                call = study.conditions.pick("recipe", "settings", "max_steps")
-                call |= {
-                    "dataset": stores[trial],
-                    "out": study.run_folder(trial),
-                    "seed": trial.seed,
-                }
-                pending[trainer.submit(run_job, "train", [call])] = trial, "train"
-            elif trial not in failures:
-                score(trial)
-        with progress_bar("Study", len(trials), "run", len(failures)) as bar:
+        for trial in study.trials:
+            study.failure_file(trial).unlink(missing_ok=True)
+            if trial in prepared.failures:
+                fail(trial, prepared.failures[trial])
+            elif trial in prepared.stores:
+                submit(trial, "train", [_train_call(study, trial, prepared.stores[trial])])
+            elif calls := _eval_calls(study, trial):
+                submit(trial, "eval", calls)
+        with progress_bar("Study", len(pending), "run") as bar:
             while pending:
                 for future in wait(pending, return_when=FIRST_COMPLETED).done:
                     trial, stage = pending.pop(future)
                     if reason := future.exception() or future.result():
                         fail(trial, str(reason))
                     elif stage == "train":
-                        score(trial)
+                        submit(trial, "eval", _eval_calls(study, trial))
                         continue
-                    else:
-                        study.failure_file(trial).unlink(missing_ok=True)
+                    elif study.missing_results(trial):
+                        fail(trial, f"It left no result. Its log: {study.log_file(trial, stage)}")
                     bar.update()
     if left_out := read_findings(study.merged()).left_out:
         raise NoisydtError(left_out[0])
     return failures
 
 
-def _require_same_source(study: Study, means: Means) -> None:
+def _require_same_source(study: Study, request: GridRequest) -> None:
     """The shards may have moved, but must be the same for every game that the study has."""
     if not (study.folder / PLAN_FILE).exists():
         return
-    old, new = open_study(study.folder), means.source_of(study)
-    if old.request["source"] != study.request["source"]:
-        for game, fingerprint in old.sources.items():
-            run, ledger = study.conditions.replay_run, Ledger(Place.at(study.request["store"]))
-            if (
-                sample.is_named(new)
-                or find_source(new, game, run).fingerprint(ledger) != fingerprint
-            ):
-                raise NoisydtError(
-                    f"{study.folder} is a study of {old.request['source']}, and results from "
-                    "other shards are never pooled. Give another --out."
-                )
+    old = open_study(study.folder)
+    if old.request.source == study.request.source:
+        return
+
+    def fingerprint(game: str) -> str:
+        found = find_source(request.source, game, request.replay_run)
+        return found.fingerprint(Ledger(Place.at(request.store)))
+
+    if request.source == SAMPLE:
+        replace(study, sources=dict.fromkeys(old.sources, SAMPLE)).merged()
+    replace(study, sources={game: fingerprint(game) for game in old.sources}).merged()
 
 
-def _require_whole_episodes(study: Study) -> None:
-    if HOLDS_PARTS.text in read_findings(study.merged()).warnings:
-        raise NoisydtError(
-            f"{study.folder} was trained on parts of episodes, by noisydt 0.2.0 or earlier, and "
-            "such results are never pooled with new ones. Give another --out."
-        )
+def _train_call(study: Study, trial: Trial, store: str) -> dict[str, Any]:
+    own = {"dataset": store, "out": study.run_folder(trial), "seed": trial.seed}
+    return study.conditions.part(TrainOptions) | own
 
 
 def _eval_calls(study: Study, trial: Trial) -> list[dict[str, Any]]:
-    call = study.conditions.pick(
-        "protocol", "episodes", "target", "final_only", "max_episode_steps"
-    )
+    call = study.conditions.part(EvalOptions) | {"run": study.run_folder(trial)}
     return [
-        call
-        | {"run": study.run_folder(trial), "noise": noise, "out": study.result_file(trial, noise)}
-        for noise in missing_results(study, trial)
+        call | {"noise": noise, "out": study.result_file(trial, noise)}
+        for noise in study.missing_results(trial)
     ]
 
 
-def _build_stores(
-    study: Study, trials: list[Trial], means: Means, fail: Callable[[Trial, str], None]
-) -> dict[Trial, str]:
+def _build_stores(study: Study, trials: list[Trial], request: GridRequest) -> Prepared:
     """All variants of a selection in one pass."""
 
     def selection(trial: Trial) -> tuple[str, int]:
         return trial.game, study.conditions.data_seed(trial.seed)
 
+    options = request.part(BuildOptions) | study.conditions.part(DataOptions)
     stores: dict[Trial, str] = {}
-    broken: dict[Trial, str] = {}
+    broken: Failures = {}
     for (game, seed), group in itertools.groupby(sorted(trials, key=selection), selection):
         members = list(group)
         variants = list(dict.fromkeys([CLEAN, *(trial.variant for trial in members)]))
         try:
             paths = build_variants(
-                game,
-                variants,
-                source=means.source_of(study),
-                store=study.request["store"],
-                seed=seed,
-                workers=means.workers,
-                beam=means.beam,
-                **study.conditions.pick("steps", "replay_run", "head"),
+                replace(DatasetRequest(game=game, **options), seed=seed), variants
             )
         except (NoisydtError, OSError) as error:
-            broken |= dict.fromkeys(
-                members, explain(error) if isinstance(error, OSError) else str(error)
-            )
+            broken |= dict.fromkeys(members, explain(error) or str(error))
             continue
-        clean = open_store(paths[0])
-        sources = {game: clean.attrs["source"]["fingerprint"]}
-        replace(study, sources=sources, data="sample" if clean.is_sample else "real").save()
+        clean = open_store(paths[0]).info
+        sources = study.sources | {game: clean.source.fingerprint}
+        study = replace(study, sources=sources, data="sample" if clean.sample else "real")
+        study.merged()  # refuses other shards before more is built
         stores |= {trial: paths[variants.index(trial.variant)] for trial in members}
     if broken and not stores:
         raise NoisydtError(next(iter(broken.values())))
-    for trial, reason in broken.items():
-        fail(trial, reason)
-    return stores
+    return Prepared(study, stores, broken)
 
 
 @contextmanager
-def _executors(scheduler: str | None) -> Iterator[tuple[Executor, Executor]]:
+def _executors(scheduler: str | None) -> Iterator[dict[str, Executor]]:
     """One for training and one for evaluation, so that the GPU never waits for the emulator."""
+    stages = "train", "eval"
     if not scheduler:
-        trainer, evaluator = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        executors: dict[str, Executor] = {stage: ThreadPoolExecutor(1) for stage in stages}
         try:
-            yield trainer, evaluator
+            yield executors
         finally:
-            for executor in (trainer, evaluator):
+            for executor in executors.values():
                 executor.shutdown(wait=False, cancel_futures=True)
         return
     try:
@@ -228,4 +199,4 @@ def _executors(scheduler: str | None) -> Iterator[tuple[Executor, Executor]]:
             f"No Dask scheduler answers at {scheduler}. Check the address."
         ) from None
     with client:
-        yield client.get_executor(pure=False), client.get_executor(pure=False)
+        yield {stage: client.get_executor(pure=False) for stage in stages}

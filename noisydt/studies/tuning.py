@@ -1,26 +1,54 @@
 """`run_tuning`: successive halving over partly trained runs, then a test on fresh seeds."""
 
-import json
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from datasets_spec import NoisydtError
-from datasets_spec.support.places import Location, Place
+from datasets_spec.errors import NoisydtError
+from datasets_spec.support import files, records
 from datasets_spec.support.terminal import say
 from datasets_spec.variants import CLEAN, Variant
+from noisydt.eval.results import read_results
+from noisydt.pipeline.request import ALL
 from noisydt.studies.estimates import estimate, expected_steps
 from noisydt.studies.findings import read_findings
+from noisydt.studies.folders import PLAN_FILE, TUNING_TEST, Study, Trial
 from noisydt.studies.inference import CONFIDENCE, HELPS, Comparison
-from noisydt.studies.plans import TUNING_TEST, Study, Trial, plan_study
-from noisydt.studies.running import Means, run_trials
+from noisydt.studies.plans import default_folder, plan_study, resumed
+from noisydt.studies.request import TuneRequest
+from noisydt.studies.running import prepare, run_trials
 
 Cell = TypeVar("Cell")
 
-FORMAT_VERSION = 1
 ROUNDS = (0.5, 0.75, 1.0)  # how far the survivors are trained; each round keeps the better half
+
+
+@dataclass(frozen=True)
+class Round:
+    trained: float
+    scores: dict[str, float]  # by variant
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer(records.Record):
+    game: str
+    sample: bool
+    answer: str
+    helps: bool
+    best: Variant
+    verdict: str | None
+    difference: float
+    margin: float | None
+    training_in_runs: float
+    grid_runs: int
+    rounds: list[Round]
+
+
+def read_answer(file: Path) -> Answer:
+    damaged = NoisydtError(f"{file} is damaged. Run the same `noisydt tune` command again.")
+    return records.load(Answer, file.read_bytes(), file, damaged)
 
 
 def halve(cells: Sequence[Cell], score: Callable[[list[Cell], float], dict[Cell, float]]) -> Cell:
@@ -43,86 +71,100 @@ def training_cost(cells: int, seeds: int) -> float:
 
 
 def run_tuning(
-    out: Location | None = None,
+    out: files.Location | None = None,
     *,
-    dry_run: bool = False,
     started: Callable[[Path], None] = lambda folder: None,
     **options: Any,
 ) -> Path | None:
     """The answer's JSON file. The options are `noisydt tune`'s."""
-    means, out = Means.split_from(options), out and Path(out).expanduser()
-    grid = plan_study(out and Path(out, TUNING_TEST), options)
-    if not out:
-        folder = grid.folder.with_name(f"tune-{grid.trials[0].game}-{grid.folder.name}")
-        grid = replace(grid, folder=folder / TUNING_TEST)
-    grid.merged()
-    game, seeds = grid.trials[0].game, grid.request["seeds"]
+    request = resumed(TuneRequest, options | {"out": out}, inside=TUNING_TEST)
+    grid = _plan(request)
+    game, seeds = grid.trials[0].game, range(1, 1 + request.seeds)
     cells = [trial.variant for trial in grid.trials if trial.seed == 0 and trial.variant != CLEAN]
-    if len(grid.recipes) > 1 or seeds < 2 or not cells:
+    if len(grid.recipes) > 1 or len(seeds) < 2 or not cells:
         raise NoisydtError("Tuning takes one game, at least 2 seeds, and a ratio above 0.")
-    if grid.conditions.steps == "all" and not grid.recipes[game]["epoch_updates"]:
-        raise NoisydtError("Tuning must know how long a run is. Give --steps a number.")
-    cost = training_cost(len(cells), seeds)
-    say(f"Tuning trains {cost:g} runs' worth: {cost / len(grid.trials):.0%} of the full grid.")
-    controls = [Trial(game, CLEAN, 1 + n) for n in range(seeds)]
+    cost = training_cost(len(cells), len(seeds))
+    controls = [Trial(game, CLEAN, seed) for seed in seeds]
     alike = [Trial(game, cell, 0) for cell in cells] + 2 * controls
     say(estimate(grid, alike, times=cost / len(alike)))
-    if dry_run:
+    say(f"Tuning trains {cost:g} runs' worth: {cost / len(grid.trials):.0%} of the full grid.")
+    if request.dry_run:
         return None
 
-    replace(grid, trials=controls).save()  # so that --out alone resumes the search
+    prepare(replace(grid, trials=controls), request).study.save()  # so that --out alone resumes
     started(grid.folder)
-    rounds: list[dict[str, Any]] = []
+    rounds: list[Round] = []
 
     def score(alive: list[Variant], share: float) -> dict[Variant, float]:
         say(f"Training {len(alive)} candidates to {share:.0%}.")
-        scores = _score_round(grid, [Trial(game, cell, 0) for cell in alive], share, means)
-        rounds.append({"trained": share, "scores": {v.name: s for v, s in scores.items()}})
+        scores = _score_round(grid, [Trial(game, cell, 0) for cell in alive], share, request)
+        rounds.append(Round(share, {cell.name: each for cell, each in scores.items()}))
         return scores
 
     winner = halve(cells, score)
-    say(f"Testing {winner.name} against the control, on {seeds} fresh seeds.")
+    say(f"Testing {winner.name} against the control, on {len(seeds)} fresh seeds.")
     # The search favoured whatever was lucky with seed 0, so none of its runs counts here.
-    test = replace(
-        grid, trials=[Trial(game, v, 1 + n) for n in range(seeds) for v in (CLEAN, winner)]
-    )
-    if failures := run_trials(test, means, started):
-        raise NoisydtError(
-            f"{len(failures)} run(s) of the test failed. Run the same command again."
-        )
+    test = replace(grid, trials=[Trial(game, v, seed) for seed in seeds for v in (CLEAN, winner)])
+    _run(test, request)
     findings = read_findings(test.merged())
     comparison = findings.games[game][winner].comparison
     assert comparison
-    last = list(rounds[-1]["scores"].values()) if rounds else []
-    tied = last.count(max(last, default=0)) > 1
-    remarks = (
-        " It tied with another cell in the search." * tied + " (Sample data.)" * findings.is_sample
+    text, last = (
+        _answer(game, winner, comparison),
+        list(rounds[-1].scores.values()) if rounds else [],
     )
-    answer = {
-        "format_version": FORMAT_VERSION,
-        "game": game,
-        "sample": findings.is_sample,
-        "answer": _answer(game, winner, comparison) + remarks,
-        "helps": comparison.verdict == HELPS,
-        "best": vars(winner),
-        "verdict": comparison.verdict,
-        "difference": comparison.difference,
-        "margin": comparison.margin,
-        "training_in_runs": cost,
-        "grid_runs": len(grid.trials),
-        "rounds": rounds,
-    }
+    if last.count(max(last, default=0)) > 1:
+        text += " It tied with another cell in the search."
+    answer = Answer(
+        game=game,
+        sample=findings.is_sample,
+        answer=f"{text} (Sample data.)" if findings.is_sample else text,
+        helps=comparison.verdict == HELPS,
+        best=winner,
+        verdict=comparison.verdict,
+        difference=comparison.difference,
+        margin=comparison.margin,
+        training_in_runs=cost,
+        grid_runs=len(grid.trials),
+        rounds=rounds,
+    )
     file = grid.folder.parent / "tune.json"
-    Place.at(file).write(json.dumps(answer, indent=2).encode())
+    files.write(file, records.as_json(answer))
     return file
 
 
+def _plan(request: TuneRequest) -> Study:
+    """The whole grid, in the folder of the final test."""
+    grid = plan_study(request)
+    game = grid.trials[0].game
+    usual = default_folder(grid.conditions, grid.request.source, f"tune-{game}-")
+    folder = files.absolute(request.out or usual)
+    grid = replace(grid, folder=folder / TUNING_TEST)
+    own = {TUNING_TEST, "search", "tune.json", *map(_round_name, ROUNDS)}
+    others = {path.name for path in folder.glob("[!.]*")} - own
+    if PLAN_FILE in others or (others and not (grid.folder / PLAN_FILE).exists()):
+        raise NoisydtError(f"{folder} is not empty and is not a tuning. Give another --out.")
+    if grid.conditions.steps == ALL and not grid.recipes[game].epoch_updates:
+        raise NoisydtError("Tuning must know how long a run is. Give --steps a number.")
+    grid.merged()
+    return grid
+
+
+def _round_name(share: float) -> str:
+    return f"round-{share * 100:.0f}"
+
+
+def _run(study: Study, request: TuneRequest) -> None:
+    """Going on after a failure would silently crown the best of the rest."""
+    if failures := run_trials(study, request, lambda folder: None):
+        raise NoisydtError(f"{len(failures)} run(s) failed. Run the same command again.")
+
+
 def _score_round(
-    grid: Study, trials: list[Trial], share: float, means: Means
+    grid: Study, trials: list[Trial], share: float, request: TuneRequest
 ) -> dict[Variant, float]:
     """A round is a study that stops its runs early. All rounds go on from the same run folders."""
-    conditions = grid.conditions
-    recipe = conditions.recipe_for(trials[0].game)
+    conditions, recipe = grid.conditions, grid.recipes[trials[0].game]
     stop = math.ceil(share * recipe.total_updates(expected_steps(grid), conditions.max_steps))
     conditions = replace(
         conditions,
@@ -130,12 +172,17 @@ def _score_round(
         episodes=conditions.episodes * (1 if conditions.final_only else recipe.epochs),
         final_only=True,
     )
-    folder = grid.folder.with_name(f"round-{share:.0%}".rstrip("%"))
-    study = replace(grid, folder=folder, conditions=conditions, trials=trials, runs="../search")
-    failures = run_trials(study, means, lambda folder: None)
-    if failures:  # going on would silently crown the best of the rest
-        raise NoisydtError(f"{len(failures)} candidate(s) failed. Run the same command again.")
-    return {t.variant: json.loads(study.result_file(t).read_bytes())["mean"] for t in trials}
+    # A later round has trained those past this one's end, so what it lacks is trained anew.
+    is_past = any(grid.folder.with_name(_round_name(s)).exists() for s in ROUNDS if s > share)
+    study = replace(
+        grid,
+        folder=grid.folder.with_name(_round_name(share)),
+        conditions=conditions,
+        trials=trials,
+        runs="runs" if is_past else "../search",
+    )
+    _run(study, request)
+    return {trial.variant: read_results(study.result_file(trial)).mean for trial in trials}
 
 
 def _answer(game: str, winner: Variant, found: Comparison) -> str:

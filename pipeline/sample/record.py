@@ -8,50 +8,62 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 
 from datasets_spec.errors import NoisydtError
-from datasets_spec.games import parse_game
 from datasets_spec.layout import digest
 from datasets_spec.support.machine import usable_cores
-from datasets_spec.support.places import Location, Place
-from datasets_spec.support.terminal import progress_bar, say
-from noisydt.pipeline.request import Selection, parse_steps
+from datasets_spec.support.places import Place
+from datasets_spec.support.terminal import duration_text, progress_bar, say, size_text
+from noisydt.pipeline.request import SAMPLE_STEPS, RecordRequest
 from noisydt.pipeline.sample.players import SCRIPTED
+from noisydt.pipeline.selection import Selection
 from noisydt.pipeline.sources import dopamine
 from noisydt.pipeline.sources.find import SAMPLE_MARKER, Source, find_source
 from noisydt.pipeline.sources.guesses import LOGS
 
-NAME = "sample"
-DEFAULT_STEPS = 100_000
+MAX_CHECKPOINT_STEPS = 10_000_000
+STEP_SECONDS, STEP_BYTES = 5e-4, 300  # of one core and of the shards, roughly
 # Raise this when a change to the players or the recorder gives other episodes.
 RECORDING_VERSION = 1
-
-
-def is_named(location: str) -> bool:
-    return location.strip().lower() == NAME
 
 
 def fingerprint() -> str:
     return digest([RECORDING_VERSION, version("ale-py")])
 
 
+def steps_for(selected: int | None, head: float) -> int:
+    return math.ceil((selected or SAMPLE_STEPS) * head)
+
+
+def require_recordable(steps: int, checkpoints: int = RecordRequest.checkpoints) -> None:
+    if steps > checkpoints * MAX_CHECKPOINT_STEPS:
+        raise NoisydtError(
+            f"Recording {steps:,} steps would take {_cost(steps, checkpoints)}. Ask for at most "
+            f"{checkpoints * MAX_CHECKPOINT_STEPS:,}."
+        )
+
+
+def _cost(steps: int, workers: int) -> str:
+    seconds = steps * STEP_SECONDS / min(workers, usable_cores())
+    return f"about {duration_text(seconds)} and {size_text(steps * STEP_BYTES)}"
+
+
 def record_for(selection: Selection, root: Place, workers: int) -> Source:
-    steps = math.ceil((selection.steps or DEFAULT_STEPS) * selection.head)
-    game, run = selection.game, selection.replay_run
-    folder = record(game, root, steps, seed=selection.seed, run=run, workers=workers)
-    return find_source(folder, game, run)
+    game, run, steps = (
+        selection.game,
+        selection.replay_run,
+        steps_for(selection.steps, selection.head),
+    )
+    request = RecordRequest(
+        game=game, out=root.url, steps=steps, seed=selection.seed, workers=workers
+    )
+    return find_source(record(request, run), game, run)
 
 
-def record(
-    game: str,
-    out: Location | Place,
-    steps: int | str = DEFAULT_STEPS,
-    *,
-    checkpoints: int = 10,
-    seed: int = 0,
-    run: int = 1,
-    workers: int | None = None,
-) -> str:
-    """Writes at least `steps` steps of whole episodes, and returns their `replay_logs` folder."""
-    game, steps, root = parse_game(game), parse_steps(steps) or DEFAULT_STEPS, Place.at(out)
+def record(request: RecordRequest, run: int = 1) -> str:
+    """Writes whole episodes until there are enough steps. Returns their `replay_logs` folder."""
+    game, checkpoints, seed = request.game, request.checkpoints, request.seed
+    steps = request.steps if isinstance(request.steps, int) else SAMPLE_STEPS
+    root, workers = Place.at(request.out), request.workers or usable_cores()
+    require_recordable(steps, checkpoints)
     folder = root / game / str(run) / LOGS
     player = "scripted" if game in SCRIPTED else "random"
     settings = {"game": game, "player": player, "steps": steps, "checkpoints": checkpoints}
@@ -64,6 +76,7 @@ def record(
     folder.make_shared_folder()
     if not taken:
         (folder / SAMPLE_MARKER).write(marker)
+    say(f"Recording {steps:,} steps takes {_cost(steps, min(workers, checkpoints))}.")
     if player == "random":
         say(f"{game} has no scripted player, so a random player records its sample data.")
 
@@ -80,7 +93,7 @@ def record(
             raise NoisydtError(f"Recording stopped ({reason}). Run the same command to resume.")
 
     bar = progress_bar(f"Record sample {game}", checkpoints, "checkpoint")
-    with bar, ThreadPoolExecutor(workers or usable_cores()) as threads:
+    with bar, ThreadPoolExecutor(workers) as threads:
         for _ in threads.map(play, reversed(range(checkpoints))):  # the longest games first
             bar.update()
     return folder.url

@@ -16,7 +16,7 @@ from datasets_spec.layout import compress, decompress
 from datasets_spec.support.places import Place
 from noisydt.pipeline.sources.doubts import Doubt
 from noisydt.pipeline.sources.ledger import Ledger
-from noisydt.pipeline.sources.overlaps import new_rows
+from noisydt.pipeline.sources.overlaps import first_unpadded_end, new_rows
 from noisydt.pipeline.sources.ring import PADDING, FrameFile, Ring, read_ring
 from noisydt.pipeline.sources.screens import game_opening_with
 from noisydt.pipeline.sources.shards import Checkpoint, LoggedEpisode, corrupt, is_gzip
@@ -84,6 +84,9 @@ def episodes(checkpoint: Checkpoint, ledger: Ledger) -> Generator[LoggedEpisode 
         return
     if not ring.is_counted:
         yield Doubt("no_count", ring.number)
+        if (rubbish := first_unpadded_end(ring, is_new)) is not None:
+            is_new[rubbish:] = False
+            yield Doubt("unpadded", ring.number, ring.count - rubbish)
     if not all(map(is_gzip, checkpoint.files.values())):
         yield Doubt("no_checksum", ring.number)
     bounds = [ring.oldest, *(np.flatnonzero(ring.ends) + ring.oldest + 1).tolist()]
@@ -112,12 +115,13 @@ def _split(
     if start > ring.oldest and not whole:
         raise corrupt(
             checkpoint.frames_file,
-            f"three padding rows should follow the episode's end, at row {start % ring.capacity}",
+            f"no padding follows the end at row {(start - 1) % ring.capacity}; the checkpoint's "
+            "action, reward or terminal file may be the wrong one",
         )
     opening = head[PADDING] if whole else None
     if start == ring.oldest and (start or checkpoint.number):
         whole = whole and bool(head[PADDING].any())  # or it begins in a game's black-out
-    start += PADDING * whole
+    start += PADDING if whole else 0
     while start < stop:
         try:
             pieces, end = _read_to_padding(ring, frames, start, stop, opening if whole else None)

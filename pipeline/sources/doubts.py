@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from datasets_spec.notes import Note
+from datasets_spec.info import Note
 
 TEXTS = {
     "unknown_boundary": (
@@ -13,11 +13,18 @@ TEXTS = {
     ),
     "unknown_cursor": (
         "Left out checkpoint(s) {numbers}: from number 50 on, a buffer mixes new rows with old "
-        "ones. Its add_count file, or the checkpoint before it, would tell them apart."
+        "ones. Its add_count file, or a source that also has the checkpoint before it, would tell "
+        "them apart."
     ),
     "no_count": (
-        "Checkpoint(s) {numbers} have no add_count, and were read as DQN-Replay wrote them."
+        "Checkpoint(s) {numbers} have no add_count, and were taken for whole laps of the buffer, "
+        "as DQN-Replay's are. One that was saved in mid-lap may give one spliced episode."
     ),
+    "unpadded": (
+        "Left out the last {steps:,} rows of checkpoint(s) {numbers}, from an end that no padding "
+        "follows. They were never written, or the checkpoint's files do not belong together."
+    ),
+    "missing_files": "Checkpoint(s) {numbers} lack some of their files, and so of their episodes.",
     "no_checksum": (
         "Checkpoint(s) {numbers} were gunzipped, so no checksum shows that they are undamaged."
     ),

@@ -18,6 +18,7 @@ from datasets_spec.games import PUBLIC_GAMES, match_game
 from datasets_spec.layout import digest
 from datasets_spec.support.places import Place
 from datasets_spec.support.terminal import progress_bar
+from noisydt.pipeline.request import PUBLIC_SOURCE
 from noisydt.pipeline.sources import dopamine, rlds, unplugged
 from noisydt.pipeline.sources.doubts import Doubt
 from noisydt.pipeline.sources.guesses import LOGS, guess_names, present
@@ -25,7 +26,6 @@ from noisydt.pipeline.sources.ledger import Ledger
 from noisydt.pipeline.sources.shards import Checkpoint, LoggedEpisode
 from noisydt.pipeline.sources.web import STREAMS, RefusedError, UnreachableError, WebPlace
 
-PUBLIC_SOURCE = "https://storage.googleapis.com/rl_unplugged/atari_episodes_ordered"
 SAMPLE_MARKER = "noisydt-sample.json"
 MAX_FOLDERS = 2000
 MAX_DEPTH = 7
@@ -121,8 +121,8 @@ def find_source(location: str, game: str, run: int | None) -> Source:
     if isinstance(root, WebPlace):
         try:
             root.greet()
-        except UnreachableError:
-            raise NoisydtError(f"Cannot reach {root}. {ALTERNATIVES}") from None
+        except UnreachableError as error:
+            raise NoisydtError(f"{error} {ALTERNATIVES}") from None
     elif not root.exists():
         raise NoisydtError(f"The source {root} does not exist. {ALTERNATIVES}")
     if any(form.runs([root.name, f"{root.parent.name}/{root.name}"]) for form in FORMATS.values()):
@@ -174,6 +174,9 @@ def _pick(found: list[Source], root: Place, run: int | None) -> Source:
         raise NoisydtError(
             f"{root} has no run {wanted}, only {', '.join(map(str, runs))}. Give --replay-run."
         )
+    # A mirror of RL Unplugged has its transitions, under the same names, beside its episodes.
+    transitions = "atari", unplugged.NAME
+    matches = [s for s in matches if (s.folder.parent.name, s.format) != transitions] or matches
     if len(matches) > 1:
         copies = " and ".join(f"{source.folder} ({source.format})" for source in matches)
         raise NoisydtError(f"There are several copies: {copies}. Give a source that holds one.")
@@ -211,9 +214,7 @@ def _walk(root: Place, game: str) -> tuple[dict[Place, list[str]], list[Place]]:
     """
 
     def children(folder: Place) -> dict[str, bool]:
-        with suppress(*([] if folder == root else [PermissionError])):
-            return folder.children()
-        return {}
+        return folder.children() if folder == root else folder.readable_children()
 
     listings: dict[Place, list[str]] = defaultdict(list)
     files, level, visited = [], {root: True}, 0

@@ -25,7 +25,7 @@ def new_rows(ring: Ring, before: Ring | None) -> Rows | None:
         follows = before is not None and before.number == ring.number - 1
         if not (follows and ((stale & ring.ends).any() or stale[-REPEAT_ROWS:].all())):
             return None
-    return ~stale & (np.arange(ring.count) < _first_rubbish(ring, stale))
+    return ~stale
 
 
 def _taken_until(ring: Ring, before: Ring) -> int:
@@ -62,8 +62,8 @@ def _repeated(ring: Ring, before: Ring) -> Rows:
     return same
 
 
-def _first_rubbish(ring: Ring, stale: Rows) -> int:
-    """Rows never written may hold anything: the first end that no padding follows is one."""
-    used = ((ring.actions != 0) | (ring.rewards != 0) | ring.terminal) & ~stale
-    ends = np.flatnonzero(ring.ends & ~stale).tolist()
-    return next((end for end in ends if used[end + 1 : end + 1 + PADDING].any()), ring.count)
+def first_unpadded_end(ring: Ring, is_new: Rows) -> int | None:
+    """With no count, rows never written may hold anything. An end that no padding follows does."""
+    used = ((ring.actions != 0) | (ring.rewards != 0) | ring.terminal) & is_new
+    ends = np.flatnonzero(ring.ends & is_new).tolist()
+    return next((end for end in ends if used[end + 1 : end + 1 + PADDING].any()), None)

@@ -26,6 +26,7 @@ from noisydt.pipeline.sources.shards import (
 )
 
 PADDING = 3  # blank rows before each episode
+MAX_COLUMN_BYTES = 1 << 27  # over 30 times DQN-Replay's
 
 
 @dataclass(frozen=True)
@@ -102,8 +103,13 @@ def _header(stream: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
 
 def _content(file: Place) -> bytes:
     """All of it, so that gzip's CRC is checked before anything is parsed."""
-    with blaming(file):
-        return inflated(io.BytesIO(file.read())).read()
+    with blaming(file), file.stream() as source:
+        stream, content = inflated(source), bytearray()
+        while piece := stream.read(1 << 22):
+            content += piece
+            if len(content) > MAX_COLUMN_BYTES:
+                raise ValueError(f"it inflates to over {MAX_COLUMN_BYTES >> 20} MB")
+    return bytes(content)
 
 
 def _load(file: Place) -> NDArray[Any]:

@@ -15,7 +15,7 @@ from noisydt.pipeline.sources.shards import Checkpoint, LoggedEpisode
 
 NAME = "rlds"
 FRAMES_PER_PIECE = unplugged.FRAMES_PER_PIECE
-FILE = re.compile(r"rlu_atari_checkpoints(?:_ordered)?-checkpoint_(\d+)\.tfrecord-\d+-of-\d+")
+FILE = re.compile(r"rlu_atari_checkpoints(?:_ordered)?-checkpoint_(\d+)\.tfrecord-\d+-of-(\d+)")
 KEYS = unplugged.Keys(
     frames="steps/observation",
     actions="steps/action",
@@ -44,4 +44,7 @@ def checkpoints(folder: Place, names: Iterable[str], run: int) -> list[Checkpoin
 
 
 def episodes(checkpoint: Checkpoint, ledger: Ledger) -> Generator[LoggedEpisode | Doubt]:
-    return unplugged.whole_episodes(checkpoint, KEYS)
+    match = FILE.fullmatch(checkpoint.frames_file.name)
+    if match and len(checkpoint.files) < int(match[2]):
+        yield Doubt("missing_files", checkpoint.number)
+    yield from unplugged.whole_episodes(checkpoint, KEYS)

@@ -1,6 +1,6 @@
 """Tells a game from its first screen: without no-op starts, most games always open on the same.
 
-`python -m noisydt.pipeline.sources.screens > pipeline/sources/first_screens.json` makes the table anew.
+`python -m noisydt.pipeline.sources.screens` prints `first_screens.json` anew.
 """
 
 import functools

@@ -115,7 +115,7 @@ class WebPlace(Place):
                 _mention_outage(int(time.monotonic() // 60))
             time.sleep(pause)
         raise UnreachableError(
-            f"Cannot read {self} ({reason}). Check the network and run the same command again: "
+            f"Cannot reach {self} ({reason}). Check the network and run the same command again: "
             "finished work is kept."
         )
 

@@ -8,39 +8,36 @@ from pathlib import Path
 import jinja2
 from matplotlib.figure import Figure
 
-from datasets_spec.support.places import Location, Place
+from datasets_spec.support import files
 from datasets_spec.support.terminal import say
 from datasets_spec.variants import CLEAN
 from noisydt.pictures import noises_figure
 from noisydt.studies.findings import Findings, read_findings
+from noisydt.studies.folders import open_study
 from noisydt.studies.inference import HELPS, HURTS, OPEN
-from noisydt.studies.plans import open_study
 from noisydt.studies.report import figures, formats, tables
 
 
-def write_report(study: Location) -> Path:
+def write_report(study: files.Location) -> Path:
     findings = read_findings(open_study(study))
     folder = findings.study.folder / "report"
     folder.mkdir(exist_ok=True)
 
     def write(name: str, text: str) -> None:
-        Place.at(folder / name).write(text.encode(errors="replace"))
+        files.write(folder / name, text.encode(errors="replace"))
 
     def picture(name: str, figure: Figure) -> str:
         image = io.BytesIO()
         figure.savefig(image, format="png", dpi=130)
-        Place.at(folder / f"{name}.png").write(image.getvalue())
+        files.write(folder / f"{name}.png", image.getvalue())
         return f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
 
     overview, across = tables.overview(findings), tables.across_games(findings)
     by_game = {game: tables.game_tables(findings, game) for game in findings.games}
     warnings = tables.Table("Read this first", "", [""], [[line] for line in findings.warnings])
-    everything = [
-        *[warnings] * bool(warnings.rows),
-        overview,
-        *(table for each in by_game.values() for table in each),
-        across,
-    ]
+    everything = [overview, *(table for each in by_game.values() for table in each), across]
+    if warnings.rows:
+        everything.insert(0, warnings)
     write("tables.csv", formats.as_csv(tables.records(findings)))
     if runs := tables.run_records(findings):
         write("runs.csv", formats.as_csv(runs))

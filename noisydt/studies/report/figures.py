@@ -9,14 +9,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from datasets_spec.support.terminal import labelled
 from datasets_spec.variants import CLEAN
 from noisydt.studies.findings import Cell, Findings
 from noisydt.studies.inference import mean_margin
+from noisydt.studies.report.tables import noise_label
 
 
 def _figure(findings: Findings, game: str, subject: str) -> Figure:
     figure = Figure(figsize=(11, 3.6), layout="constrained")
-    title = f"{game}{' (sample data)' * findings.is_sample}, {findings.protocol(game)} protocol"
+    title = f"{labelled(game, findings.is_sample)}, {findings.protocol(game)} protocol"
     figure.suptitle(f"{title}: {subject}", parse_math=False)
     return figure
 
@@ -30,7 +32,7 @@ def _panels(
     panels = figure.subplots(1, len(noises), sharex=True, sharey=True, squeeze=False)[0]
     panels[0].set_ylabel("game points")
     for axes, noise in zip(panels, noises, strict=True):
-        axes.set_title(noise, fontsize=11)
+        axes.set_title(noise_label(next(v for v in cells if v.noise == noise)), fontsize=11)
         axes.spines[["top", "right"]].set_visible(False)
         mine = {
             v.ratio: c for v, c in cells.items() if v.noise in (noise, CLEAN.noise) and c.results
@@ -74,9 +76,9 @@ def learning_curves(findings: Findings, game: str) -> Figure:
     figure = _figure(findings, game, "mean score after each epoch, and the range of the runs")
     for axes, _, cells in _panels(figure, findings, game):
         for ratio, cell in cells.items():
-            epochs = [epoch["epoch"] for epoch in cell.results[0]["epochs"]]
-            count = min(len(result["epochs"]) for result in cell.results)
-            runs = np.array([[e["mean"] for e in r["epochs"][:count]] for r in cell.results])
+            epochs = [epoch.epoch for epoch in cell.results[0].epochs]
+            count = min(len(result.epochs) for result in cell.results)
+            runs = np.array([[e.mean for e in r.epochs[:count]] for r in cell.results])
             colour = colormaps["plasma"](0.1 + 0.75 * ratio) if ratio else "black"
             label = f"{ratio * 100:g}% noisy"
             axes.plot(epochs[:count], runs.mean(0), ".-", color=colour, label=label)

@@ -55,9 +55,7 @@ def as_latex(table: Table) -> str:
     columns = "l" + "r" * others if any(table.header) else "l" * others + r"p{0.7\linewidth}"
     caption = escape(f"{table.title}. {table.note}".strip())
     lines = [r"\begin{table}", r"\centering\small", rf"\caption{{{caption}}}"]
-    lines += [
-        rf"\begin{{tabular}}{{{columns}}}",
-        r"\hline",
-        *[header, r"\hline"] * any(table.header),
-    ]
+    lines += [rf"\begin{{tabular}}{{{columns}}}", r"\hline"]
+    if any(table.header):
+        lines += [header, r"\hline"]
     return "\n".join([*lines, *rows, r"\hline", r"\end{tabular}", r"\end{table}", ""])

@@ -1,11 +1,16 @@
 """The report's tables, as plain text cells. `formats.py` writes them out."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from datasets_spec.games import PAPER_GAMES
+from datasets_spec.noise import NOISES
+from datasets_spec.support.records import differences
+from datasets_spec.support.terminal import labelled
 from datasets_spec.variants import CLEAN, Variant
+from noisydt.eval.request import EvalOptions
 from noisydt.studies.findings import Cell, Findings
 from noisydt.studies.inference import interquartile_mean
 
@@ -21,13 +26,23 @@ class Table:
     rows: list[list[str]]
 
 
+def noise_label(variant: Variant) -> str:
+    if variant == CLEAN or variant.strength == NOISES[variant.noise].paper_strength:
+        return variant.noise
+    return f"{variant.noise} (strength {variant.strength:g})"
+
+
 def label(variant: Variant) -> str:
-    return "clean" if variant == CLEAN else f"{variant.noise} {variant.ratio * 100:g}%"
+    return "clean" if variant == CLEAN else f"{noise_label(variant)} {variant.ratio * 100:g}%"
+
+
+def _some(done: int, planned: int) -> str:
+    return f"{done} of {planned}" if done < planned else str(done)
 
 
 def _title(findings: Findings, text: str) -> str:
     """Every table says it: tables are copied out one by one."""
-    return text + " (sample data)" * findings.is_sample
+    return labelled(text, findings.is_sample)
 
 
 def _selection(findings: Findings) -> str:
@@ -40,23 +55,23 @@ def _selection(findings: Findings) -> str:
 
 def overview(findings: Findings) -> Table:
     study, conditions = findings.study, findings.study.conditions
+    data = [f"{conditions.steps} steps", f"unit {conditions.unit}", _selection(findings)]
+    if conditions.strength:
+        data.append(f"strength {conditions.strength:g}")
+    recipe = " ".join([conditions.recipe, *(f"{k}={v}" for k, v in conditions.settings.items())])
+    if conditions.max_steps:
+        recipe += f", stopped at update {conditions.max_steps}"
+    protocol = [f"{game} {findings.protocol(game)}" for game in findings.games]
+    scored = "the last checkpoint" if conditions.final_only else "each epoch"
+    said = {name: getattr(conditions, name) for name in ("protocol", "episodes", "final_only")}
+    others = differences(EvalOptions(**conditions.part(EvalOptions)), EvalOptions(**said))
     rows = {
         "Runs finished": f"{len(findings.results)} of {len(study.trials)}",
-        "Source": study.request["source"],
-        "Data": f"{conditions.steps} steps, unit {conditions.unit}, "
-        + _selection(findings)
-        + (f", strength {conditions.strength:g}" if conditions.strength else ""),
-        "Recipe": " ".join(
-            [conditions.recipe, *(f"{k}={v}" for k, v in conditions.settings.items())]
-        )
-        + (f", stopped at update {conditions.max_steps}" if conditions.max_steps else ""),
-        "Protocol": ", ".join(f"{game} {findings.protocol(game)}" for game in findings.games)
-        + ("" if conditions.target is None else f", target {conditions.target:g}"),
-        "A run's score": f"The mean of {conditions.episodes} episode(s) for "
-        + ("the last checkpoint" if conditions.final_only else "each epoch")
-        + (
-            f", cut at {conditions.max_episode_steps} steps" if conditions.max_episode_steps else ""
-        ),
+        "Source": study.request.source,
+        "Data": ", ".join(data),
+        "Recipe": recipe,
+        "Protocol": ", ".join([*protocol, *(each.there.lstrip("-") for each in others)]),
+        "A run's score": f"The mean of {conditions.episodes} episode(s) for {scored}",
         "Run by": study.user,
         "Folder": str(study.folder),
     }
@@ -65,11 +80,11 @@ def overview(findings: Findings) -> Table:
 
 def verdicts(findings: Findings, game: str) -> Table:
     def row(variant: Variant, cell: Cell) -> list[str]:
-        runs = f"{len(cell.results)}" + f" of {cell.planned}" * (len(cell.results) < cell.planned)
+        runs = _some(len(cell.results), cell.planned)
         texts = [label(variant), runs, f"{np.mean(cell.scores):.2f}" if cell.results else NOT_YET]
         texts.append(f"{np.std(cell.scores, ddof=1):.2f}" if len(cell.results) > 1 else NOT_YET)
         if not (found := cell.comparison):
-            return [*texts, "", "", "control" * (variant == CLEAN), ""]
+            return [*texts, "", "", "control" if variant == CLEAN else "", ""]
         texts.append(f"{found.difference:+.2f}")
         if found.margin is None:
             return [*texts, NOT_YET, "no verdict", ""]
@@ -103,14 +118,18 @@ def verdicts(findings: Findings, game: str) -> Table:
 
 def paper_layout(findings: Findings, game: str) -> Table:
     cells, paper = findings.games[game], findings.paper_scores(game)
-    noises = list(dict.fromkeys(v.noise for v in cells if v != CLEAN)) or [CLEAN.noise]
+    noises = {v.noise: noise_label(v) for v in cells if v != CLEAN} or {CLEAN.noise: CLEAN.noise}
+    whose = ["", ", paper"] if paper else [""]
     by_place = {(variant.noise, variant.ratio): cell for variant, cell in cells.items()}
 
     def texts(noise: str, ratio: float) -> list[str]:
         cell = by_place.get((noise if ratio else CLEAN.noise, ratio), Cell())
-        scores = [episode["score"] for result in cell.results for episode in result["episodes"]]
-        pairs = [(np.mean(scores), np.std(scores)) if scores else None]
-        pairs += [paper.get((noise, ratio))] * bool(paper)
+        scores = [episode.score for result in cell.results for episode in result.episodes]
+        pairs: list[tuple[Any, Any] | None] = [
+            (np.mean(scores), np.std(scores)) if scores else None
+        ]
+        if paper:
+            pairs.append(paper.get((noise, ratio)))
         return [f"{pair[0]:.2f} ± {pair[1]:.2f}" if pair else NOT_YET for pair in pairs]
 
     return Table(
@@ -121,7 +140,7 @@ def paper_layout(findings: Findings, game: str) -> Table:
             if paper
             else "The paper's own figures are left out: its data, recipe or protocol differs."
         ),
-        ["noisy", *(name for n in noises for name in [n, f"{n}, paper"][: 1 + bool(paper)])],
+        ["noisy", *(name + each for name in noises.values() for each in whose)],
         [
             [f"{ratio * 100:g}%", *(text for noise in noises for text in texts(noise, ratio))]
             for ratio in sorted({variant.ratio for variant in cells})
@@ -134,9 +153,8 @@ def robustness(findings: Findings, game: str) -> Table:
         if not scores:
             return NOT_YET
         spread = f" ± {np.std(scores, ddof=1):.2f}" if len(scores) > 1 else ""
-        return f"{np.mean(scores):.2f}{spread}" + f" ({len(scores)} of {planned})" * (
-            len(scores) < planned
-        )
+        count = f" ({_some(len(scores), planned)})" if len(scores) < planned else ""
+        return f"{np.mean(scores):.2f}{spread}{count}"
 
     noises = findings.study.test_noises
     return Table(
@@ -158,11 +176,12 @@ def across_games(findings: Findings) -> Table:
     rows = []
     for variant in findings.games[games[0]] if games else ():
         cells = [findings.games[game].get(variant, Cell()) for game in games]
-        scores = [[result["human_normalized"] for result in cell.results] for cell in cells]
-        if any(None in each for each in scores):
+        scores = [[r.human_normalized for r in cell.results] for cell in cells]
+        known = [[score for score in each if score is not None] for each in scores]
+        if known != scores:
             rows.append([label(variant), NOT_YET, "games cut short", NOT_YET])
-        elif runs := min(map(len, scores)):
-            middle, interval = interquartile_mean(scores)
+        elif runs := min(map(len, known)):
+            middle, interval = interquartile_mean(known)
             span = f"{interval[0]:.1%} to {interval[1]:.1%}" if interval else NOT_YET
             rows.append([label(variant), str(runs), f"{middle:.1%}", span])
     return Table(
@@ -176,8 +195,8 @@ def across_games(findings: Findings) -> Table:
 
 
 def game_tables(findings: Findings, game: str) -> list[Table]:
-    makers = [verdicts, paper_layout, *[robustness] * bool(findings.study.test_noises)]
-    return [make(findings, game) for make in makers]
+    found = [verdicts(findings, game), paper_layout(findings, game)]
+    return [*found, robustness(findings, game)] if findings.study.test_noises else found
 
 
 def records(findings: Findings) -> list[dict[str, object]]:
@@ -209,7 +228,7 @@ def records(findings: Findings) -> list[dict[str, object]]:
             row |= {"recipe": study.conditions.recipe, "protocol": findings.protocol(game)}
             row |= {
                 "sample": findings.is_sample,
-                "source": study.request["source"],
+                "source": study.request.source,
                 "user": study.user,
             }
             rows.append(row)
@@ -228,7 +247,7 @@ def run_records(findings: Findings) -> list[dict[str, object]]:
         "sample",
     )
     return [
-        {"game": game, **vars(variant)} | {name: result[name] for name in columns}
+        {"game": game, **vars(variant)} | {name: getattr(result, name) for name in columns}
         for game, cells in findings.games.items()
         for variant, cell in cells.items()
         for result in cell.results

@@ -1,0 +1,105 @@
+"""The options of `eval`."""
+
+import itertools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from datasets_spec.errors import NoisydtError
+from datasets_spec.games import MAX_EPISODE_STEPS
+from datasets_spec.support.options import (
+    Request,
+    UnfitError,
+    any_number,
+    comma_list,
+    file_ending,
+    number,
+    one_of,
+    option,
+    seed_number,
+    switch,
+    text,
+    whole,
+)
+
+if TYPE_CHECKING:
+    from datasets_spec.variants import Variant
+
+MIN_TARGETS, MAX_TARGETS = 3, 100
+MAX_RETURN = 10**9
+
+
+def _step_limit(steps: object) -> int:
+    return min(whole(1, 2**31 - 1)(steps), MAX_EPISODE_STEPS)
+
+
+def _targets(typed: object) -> tuple[float, ...]:
+    words = comma_list(typed).replace("−", "-").split(",")
+    try:
+        targets = tuple(float(word) for word in words if word.strip())
+    except ValueError:
+        targets = ()
+    # Sorting them instead would turn 1,000,5,000 into 0, 1 and 5.
+    rising = all(a < b for a, b in itertools.pairwise([-MAX_RETURN, *targets, MAX_RETURN]))
+    if not (rising and MIN_TARGETS <= len(targets) <= MAX_TARGETS):
+        raise UnfitError(
+            f"{MIN_TARGETS} to {MAX_TARGETS} rising returns below a billion, with commas only "
+            "between them, such as 0,500,1000"
+        )
+    return targets
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalOptions(Request):
+    """How a run is scored. Results record these, and a study pools only those that agree."""
+
+    protocol: str | None = option(
+        None, one_of("paper", "matched"), "paper or matched. [the recipe's]"
+    )
+    episodes: int = option(5, whole(1, 100_000), "For each checkpoint.")
+    target: float | None = option(
+        None, number(-MAX_RETURN, MAX_RETURN), "The return to ask for, in the protocol's unit."
+    )
+    temperature: float | None = option(
+        None, number(0, 100), "Of the sampled actions, under matched. [the run's]"
+    )
+    final_only: bool = option(False, switch, "Score only the last checkpoint.")
+    max_episode_steps: int = option(
+        MAX_EPISODE_STEPS, _step_limit, "Cut episodes short, for a quick trial."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalRequest(EvalOptions):
+    run: str = option("", text, "The run's folder.", is_argument=True)
+    seed: int | None = option(
+        None, seed_number, "Of sticky actions, no-op starts and sampled actions. [the run's]"
+    )
+    noise: str | None = option(
+        None, comma_list, "Add this noise to the screens the agent sees.", flag="test-noise"
+    )
+    strength: float | None = option(
+        None, any_number, "That noise's own parameter. [the paper's]", flag="test-strength"
+    )
+    curve: str | None = option(
+        None, file_ending(".png"), "Plot the return reached against the target, in this .png file."
+    )
+    curve_targets: tuple[float, ...] | None = option(
+        None, _targets, "The curve's targets: a comma list. [the data's quartiles and ends]"
+    )
+    video: str | None = option(
+        None, file_ending(".mp4"), "Write the last checkpoint's median episode to this .mp4 file."
+    )
+    out: str | None = option(
+        None, file_ending(".json"), "The results' .json file. [one in the run's folder]"
+    )
+
+    def screens(self) -> "Variant":
+        from datasets_spec.variants import CLEAN, parse_test_noises
+
+        found = parse_test_noises(self.noise, self.strength)
+        if len(found) > 1:
+            raise NoisydtError("One evaluation takes one noise. Run it once for each.")
+        return found[0] if found else CLEAN
+
+    def check(self) -> None:
+        self.screens()

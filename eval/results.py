@@ -1,0 +1,215 @@
+"""The results' file, and what a reader must know before quoting it."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from datasets_spec.errors import NoisydtError
+from datasets_spec.games import CHANGED_ROMS, MAX_EPISODE_STEPS, PAPER_GAMES
+from datasets_spec.info import HOLDS_PARTS, Note
+from datasets_spec.support import files, records
+from datasets_spec.variants import CLEAN
+from noisydt.eval.protocols import Protocol
+from noisydt.eval.request import EvalOptions
+from noisydt.training.config import RunConfig
+
+# The kinds of note that others pick out.
+CUT_SHORT, TARGET_UNIT, TARGET_RANGE = "cut_short", "target_unit", "target_range"
+
+
+@dataclass(frozen=True)
+class EpisodeResult:
+    epoch: int
+    score: float
+    clipped_return: float
+    steps: int
+    terminated: bool
+    seed: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Statistics:
+    mean: float
+    std: float
+    human_normalized: float | None
+    mean_clipped_return: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpochResult(Statistics):
+    epoch: int
+    updates: int
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    target: float
+    mean: float
+    std: float
+    returns: list[float]
+    cut_short: int
+
+
+@dataclass(frozen=True)
+class Curve:
+    unit: str
+    rank_correlation: float | None
+    points: list[CurvePoint]
+    notes: list[str]
+
+    @property
+    def verdict(self) -> str:
+        shown = "undefined" if self.rank_correlation is None else f"{self.rank_correlation:.2f}"
+        each = len(self.points[0].returns)
+        text = f"Rank correlation {shown}, from {each} episode(s) for each target."
+        cut = sum(point.cut_short for point in self.points)
+        return f"{text} {cut} hit the step limit." if cut else text
+
+
+@dataclass(frozen=True, kw_only=True)
+class Results(Statistics, records.Record):
+    game: str
+    sample: bool
+    protocol: str
+    notes: list[str]  # for readers of the file; `notes_on` has their kinds
+    complete: bool
+    seed: int
+    protocol_settings: Protocol
+    options: EvalOptions
+    epochs: list[EpochResult]
+    episodes: list[EpisodeResult]
+    run: RunConfig
+    device: str
+    bfloat16: bool
+    versions: dict[str, str]
+    curve: Curve | None = None
+
+    @classmethod
+    def upgrade(cls, raw: dict[str, Any]) -> dict[str, Any]:
+        """Until 0.2.0, the options showed only in their effects."""
+        rules, epochs = raw["protocol_settings"], raw["epochs"]
+        options = {
+            "protocol": rules["name"],
+            "episodes": len(raw["episodes"]) // max(1, len(epochs)),
+            "target": rules["target"],
+            "temperature": rules["temperature"],
+            "final_only": epochs[0]["epoch"] > 1,
+            "max_episode_steps": rules["max_steps"],
+        }
+        return {"options": options} | raw | {"run": RunConfig.upgrade(raw["run"])}
+
+    def write(self, file: Path) -> None:
+        content = asdict(replace(self, notes=[note.text for note in notes_on(self)]))
+        if not self.curve:
+            del content["curve"]
+        files.write(file, json.dumps(content, indent=2).encode())
+
+
+def read_results(file: Path) -> Results:
+    damaged = NoisydtError(f"{file} is damaged, or holds no results.")
+    found = records.load(Results, file.read_bytes(), file, damaged)
+
+    def normalized(part: Statistics, epoch: int | None = None) -> float | None:
+        """0.2.0 gave games that were cut short a figure too."""
+        episodes = [each for each in found.episodes if epoch in (None, each.epoch)]
+        return None if _were_cut(found.protocol_settings, episodes) else part.human_normalized
+
+    epochs = [replace(each, human_normalized=normalized(each, each.epoch)) for each in found.epochs]
+    return replace(found, human_normalized=normalized(found), epochs=epochs)
+
+
+def _were_cut(protocol: Protocol, episodes: Sequence[EpisodeResult]) -> bool:
+    """The reference scores are of games that may last the standard 30 minutes."""
+    return protocol.max_steps < MAX_EPISODE_STEPS and not all(e.terminated for e in episodes)
+
+
+def statistics(game: str, protocol: Protocol, episodes: Sequence[EpisodeResult]) -> Statistics:
+    scores, normalized = np.array([episode.score for episode in episodes]), None
+    if (reference := PAPER_GAMES.get(game)) and not _were_cut(protocol, episodes):
+        gain = float(scores.mean()) - reference.random_score
+        normalized = gain / (reference.human_score - reference.random_score)
+    return Statistics(
+        mean=float(scores.mean()),
+        std=float(scores.std()),
+        human_normalized=normalized,
+        mean_clipped_return=float(np.mean([episode.clipped_return for episode in episodes])),
+    )
+
+
+def notes_on(results: Results) -> list[Note]:
+    """Worked out from the results, so that an earlier release's get today's notes."""
+    config, data, protocol = results.run, results.run.dataset, results.protocol_settings
+    notes = [HOLDS_PARTS] if data.holds_parts else []
+
+    def note(kind: str, text: str) -> None:
+        notes.append(Note(kind, text))
+
+    if data.sample:
+        note("sample", "Trained on sample data, not DQN-Replay: this does not reproduce the paper.")
+    elif data.game in CHANGED_ROMS:
+        note("rom", f"The emulator's {data.game} ROM differs from the one the data used.")
+    if not results.complete:
+        done = f"{results.epochs[-1].updates:,} of {config.total_updates:,}"
+        note("unfinished", f"Training is unfinished: {done} updates.")
+    if (screens := protocol.screens) != CLEAN:
+        note("test_noise", f"The agent saw {screens.noise} noise of strength {screens.strength:g}.")
+    if protocol.clipped and protocol.temperature != config.settings.temperature:
+        used = f"{protocol.temperature:g}"
+        note("temperature", f"Actions were sampled at temperature {used}, not the run's.")
+    if not protocol.clipped:
+        note(
+            TARGET_UNIT,
+            f"The target, {protocol.target:g}, is in game points. The data's returns are clipped "
+            f"rewards, and its best is {data.return_percentiles[-1]:g}.",
+        )
+    notes += range_notes(config, protocol, [protocol.target])
+    if cut := sum(not episode.terminated for episode in results.episodes):
+        meaning = "the standard 30 minutes of play"
+        if protocol.max_steps < MAX_EPISODE_STEPS:
+            meaning = f"lowered from {MAX_EPISODE_STEPS:,}. Their scores are not of whole games"
+        limit = f"{protocol.max_steps:,} steps"
+        note(CUT_SHORT, f"{cut} episode(s) hit the limit of {limit}, {meaning}.")
+    return notes
+
+
+def range_notes(config: RunConfig, protocol: Protocol, targets: Sequence[float]) -> list[Note]:
+    """For targets that the model has never seen. In game points, that matters only with bins."""
+    low, high = config.dataset.return_range
+    binned = bool(config.settings.return_bins)
+    if all(low <= target <= high for target in targets) or not (protocol.clipped or binned):
+        return []
+    text = f"A target is outside the data's returns, {low:g} to {high:g}"
+    ending = ", and the model's input is held within them." if binned else "."
+    return [Note(TARGET_RANGE, text + ending)]
+
+
+def summary(file: Path) -> str:
+    results = read_results(file)
+    data = results.run.dataset
+
+    def row(label: str, part: Statistics) -> str:
+        normalized = "n/a" if part.human_normalized is None else f"{part.human_normalized:.1%}"
+        return (
+            f"{label:>5} {part.mean:>10.2f} ± {part.std:<9.2f}"
+            f"{normalized:>17}{part.mean_clipped_return:>16.2f}"
+        )
+
+    lines = [
+        f"{results.game}, {data.variant}, {results.run.recipe} recipe, "
+        f"{results.protocol} protocol, target {results.protocol_settings.target:g}",
+        f"epoch {'game points':^22} human-normalised  clipped return",
+        *(row(str(epoch.epoch), epoch) for epoch in results.epochs),
+        row("all", results),
+        f"Mean ± standard deviation of {len(results.episodes)} episode(s). "
+        f"The dataset's mean clipped return is {data.mean_return:.2f}.",
+        *(note.text for note in notes_on(results)),
+    ]
+    if curve := results.curve:
+        lines += ["", f"{'target':>10}  {curve.unit} reached by the last checkpoint"]
+        lines += [f"{p.target:>10g} {p.mean:>10.2f} ± {p.std:.2f}" for p in curve.points]
+        lines += [curve.verdict, *curve.notes]
+    return "\n".join(lines)
