@@ -14,7 +14,7 @@ settings.load_profile("seeded")
 
 REAL_SAMPLE = REPOSITORY.parent / "shared/samples/rl_unplugged"
 TINY = {"layers": 2, "width": 16, "heads": 2, "context": 5, "batch_size": 8, "epochs": 2}
-QUICK = ("docs", "dopamine", "golden", "noise", "parsing", "reader", "selection", "web")
+QUICK = ("docs", "dopamine", "golden", "noise", "parsing", "reader", "selection")
 
 
 def pytest_itemcollected(item):

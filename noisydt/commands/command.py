@@ -1,7 +1,9 @@
 """A command line for a request: each field becomes an option or an argument."""
 
+import pkgutil
 from collections.abc import Callable
 from dataclasses import MISSING, Field, fields
+from functools import cached_property
 from typing import Any
 
 import click
@@ -10,15 +12,26 @@ from datasets_spec.support.options import Request, flag_of, option_of, switch
 
 
 class Command(click.Command):
-    """`run` gets the options that were given. Its docstring is the help."""
+    """`run` gets the options that were given. Its docstring is the help.
 
-    def __init__(self, name: str, request: type[Request], run: Callable[..., None]) -> None:
-        self.request = request
-        own = vars(request).get("__annotations__", {})
-        ordered = sorted(fields(request), key=lambda each: each.name not in own)
-        super().__init__(
-            name, callback=run, params=list(map(_parameter, ordered)), help=run.__doc__
-        )
+    The request is given by name, so that a command line pays for importing only its own.
+    """
+
+    def __init__(self, name: str, request: str, run: Callable[..., None]) -> None:
+        super().__init__(name, callback=run, help=run.__doc__)
+        self._request = request
+        del self.params  # click's empty list would hide the property
+
+    @property
+    def request(self) -> type[Request]:
+        return pkgutil.resolve_name(f"noisydt.{self._request}")
+
+    @cached_property
+    def params(self) -> list[click.Parameter]:  # type: ignore[override]
+        own = vars(self.request).get("__annotations__", {})
+        return [
+            _parameter(f) for f in sorted(fields(self.request), key=lambda f: f.name not in own)
+        ]
 
     def given(self, context: click.Context) -> dict[str, Any]:
         given = {name: value for name, value in context.params.items() if value not in (None, ())}

@@ -1,23 +1,13 @@
 """The three stages, the recorder and the demo."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import click
 
 import noisydt
-from datasets_spec.support.options import Request, option, text
 from noisydt.commands.command import Command
-from noisydt.eval.request import EvalRequest
-from noisydt.pipeline.request import DatasetRequest, RecordRequest
 from noisydt.recent import recall, remember
-from noisydt.training.request import TrainRequest
-
-
-@dataclass(frozen=True, kw_only=True)
-class DemoRequest(Request):
-    out: str = option("demo", text, "Folder for all that it makes.")
 
 
 def dataset(**options: Any) -> None:
@@ -44,6 +34,7 @@ def evaluate(run: str = "", **options: Any) -> None:
 
 def record(**options: Any) -> None:
     """Record sample shards in Dopamine's format, from scripted players."""
+    from noisydt.pipeline.request import RecordRequest
     from noisydt.pipeline.sample.record import record
 
     click.echo(record(RecordRequest(**options)))
@@ -51,6 +42,7 @@ def record(**options: Any) -> None:
 
 def demo(**options: Any) -> None:
     """Record sample Breakout, build a noisy store, train, and score the agent."""
+    from noisydt.commands.request import DemoRequest
     from noisydt.demo import run_demo
     from noisydt.eval.results import summary
 
@@ -59,9 +51,9 @@ def demo(**options: Any) -> None:
 
 
 COMMANDS = [
-    Command("dataset", DatasetRequest, dataset),
-    Command("train", TrainRequest, train),
-    Command("eval", EvalRequest, evaluate),
-    Command("record", RecordRequest, record),
-    Command("demo", DemoRequest, demo),
+    Command("dataset", "pipeline.request:DatasetRequest", dataset),
+    Command("train", "training.request:TrainRequest", train),
+    Command("eval", "eval.request:EvalRequest", evaluate),
+    Command("record", "pipeline.request:RecordRequest", record),
+    Command("demo", "commands.request:DemoRequest", demo),
 ]

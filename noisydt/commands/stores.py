@@ -1,56 +1,20 @@
 """Looking after the stores that a lab has."""
 
 import json
-from dataclasses import MISSING, dataclass
 from typing import Any
 
 import click
 
 import noisydt
 from datasets_spec.errors import NoisydtError
-from datasets_spec.support.options import Request, file_ending, option, switch, text
 from noisydt.commands.command import Command
-from noisydt.pipeline.request import StoreRoot
-from noisydt.recent import recall
-
-
-@dataclass(frozen=True, kw_only=True)
-class Printing(Request):
-    json: bool = option(False, switch, "Print JSON.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class ListRequest(Printing, StoreRoot):
-    root: str = option("", text, "The folder of stores.", is_argument=True)
-
-
-@dataclass(frozen=True, kw_only=True)
-class StoreRequest(Request):
-    dataset: str = option("", text, "The store.", is_argument=True)
-
-    def location(self) -> str:
-        return self.dataset or recall("dataset")
-
-
-@dataclass(frozen=True, kw_only=True)
-class InfoRequest(Printing, StoreRequest):
-    pass
-
-
-@dataclass(frozen=True, kw_only=True)
-class PreviewRequest(StoreRequest):
-    out: str | None = option(None, file_ending(".png"), "The picture. [<Game>-<variant>.png]")
-
-
-@dataclass(frozen=True, kw_only=True)
-class RemoveRequest(Request):
-    dataset: tuple[str, ...] = option(MISSING, tuple, "The stores.", is_argument=True, repeats=True)
 
 
 def list_stores(**options: Any) -> None:
     """List the stores under ROOT, or under --store."""
     from datasets_spec.support.places import Place
     from noisydt import listing
+    from noisydt.commands.request import ListRequest
 
     request = ListRequest(**options)
     root = Place.at(request.root or request.store)
@@ -66,6 +30,7 @@ def list_stores(**options: Any) -> None:
 def info(**options: Any) -> None:
     """Show where DATASET came from, and its returns."""
     from noisydt import listing
+    from noisydt.commands.request import InfoRequest
 
     request = InfoRequest(**options)
     store = noisydt.open_store(request.location())
@@ -78,6 +43,7 @@ def info(**options: Any) -> None:
 def preview(**options: Any) -> None:
     """Draw DATASET's frames, clean and noisy, and the histogram of its returns."""
     from datasets_spec.support.files import output_file
+    from noisydt.commands.request import PreviewRequest
     from noisydt.pictures import draw_preview
 
     request = PreviewRequest(**options)
@@ -91,6 +57,7 @@ def verify(**options: Any) -> None:
     """Check every file of DATASET, or of all the stores in a folder, against its checksum."""
     from datasets_spec.support.places import Place
     from noisydt import catalog
+    from noisydt.commands.request import StoreRequest
     from noisydt.listing import printable
 
     root = Place.at(StoreRequest(**options).location())
@@ -111,6 +78,7 @@ def remove(**options: Any) -> None:
     """Delete stores, or a stopped build's work folder. Other variants are not harmed."""
     from datasets_spec.support.places import Place
     from noisydt import catalog
+    from noisydt.commands.request import RemoveRequest
 
     places = list(dict.fromkeys(map(Place.at, RemoveRequest(**options).dataset)))
     for place in places:
@@ -121,9 +89,9 @@ def remove(**options: Any) -> None:
 
 
 COMMANDS = [
-    Command("ls", ListRequest, list_stores),
-    Command("info", InfoRequest, info),
-    Command("preview", PreviewRequest, preview),
-    Command("verify", StoreRequest, verify),
-    Command("rm", RemoveRequest, remove),
+    Command("ls", "commands.request:ListRequest", list_stores),
+    Command("info", "commands.request:InfoRequest", info),
+    Command("preview", "commands.request:PreviewRequest", preview),
+    Command("verify", "commands.request:StoreRequest", verify),
+    Command("rm", "commands.request:RemoveRequest", remove),
 ]

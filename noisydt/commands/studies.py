@@ -9,13 +9,12 @@ import noisydt
 from datasets_spec.errors import NoisydtError
 from noisydt.commands.command import Command
 from noisydt.recent import recall, remember
-from noisydt.studies.request import ReportRequest, StudyRequest, TuneRequest
 
 
 def study(**options: Any) -> None:
     """Build, train and evaluate games × noises × ratios × seeds, or resume."""
     folder, failures = noisydt.run_study(started=partial(remember, "study"), **options)
-    if not StudyRequest(**options).dry_run:
+    if "dry_run" not in options:
         click.echo(folder)
     if failures:
         raise NoisydtError(f"{len(failures)} run(s) failed. The same command tries them again.")
@@ -36,7 +35,7 @@ def report(study: str = "") -> None:
 
 
 COMMANDS = [
-    Command("study", StudyRequest, study),
-    Command("tune", TuneRequest, tune),
-    Command("report", ReportRequest, report),
+    Command("study", "studies.request:StudyRequest", study),
+    Command("tune", "studies.request:TuneRequest", tune),
+    Command("report", "commands.request:ReportRequest", report),
 ]

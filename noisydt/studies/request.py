@@ -48,8 +48,3 @@ class StudyRequest(GridRequest):
 @dataclass(frozen=True, kw_only=True)
 class TuneRequest(GridRequest):
     game: str = option("", comma_list, "The game to tune for.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class ReportRequest(Request):
-    study: str = option("", text, "The study's folder.", is_argument=True)

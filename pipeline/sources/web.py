@@ -12,9 +12,6 @@ from dataclasses import dataclass, field
 from typing import IO, Any, TypeVar
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
-import requests
-import urllib3
-
 from datasets_spec.errors import NoisydtError
 from datasets_spec.support.places import Facts, Place
 from datasets_spec.support.terminal import say
@@ -40,6 +37,8 @@ class RefusedError(NoisydtError):
 
 @functools.cache
 def _session() -> Any:
+    import requests  # slow to import, and a folder does not need it
+
     session = requests.Session()
     session.headers["Accept-Encoding"] = "identity"
     for scheme in ("http://", "https://"):
@@ -101,6 +100,9 @@ class WebPlace(Place):
         raise NoisydtError(f"{self} answered {status}. Check the address and your login.")
 
     def retry(self, action: Callable[[], T], patience: float | None = None) -> T:
+        import requests
+        import urllib3
+
         patience, began = PATIENCE if patience is None else patience, time.monotonic()
         for pause in itertools.chain(PAUSES, itertools.repeat(PAUSES[-1])):
             try:
