@@ -15,8 +15,9 @@ from noisydt.pipeline.drafts import Draft
 from noisydt.pipeline.request import SAMPLE, DatasetRequest
 from noisydt.pipeline.sample import record as sample
 from noisydt.pipeline.selection import RECORDED_SELECTION_VERSION, Selection
-from noisydt.pipeline.sources.find import Source, find_source
+from noisydt.pipeline.sources.find import find_source
 from noisydt.pipeline.sources.ledger import Ledger
+from noisydt.pipeline.sources.source import Source
 
 
 def build_dataset(

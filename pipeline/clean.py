@@ -19,9 +19,10 @@ from noisydt.pipeline.request import ALL, SAMPLE
 from noisydt.pipeline.runner import Runner
 from noisydt.pipeline.selection import Selection, choose, even_share
 from noisydt.pipeline.sources.doubts import as_notes
-from noisydt.pipeline.sources.find import Source, require_game
+from noisydt.pipeline.sources.find import require_game
 from noisydt.pipeline.sources.ledger import Ledger
 from noisydt.pipeline.sources.screens import game_opening_with
+from noisydt.pipeline.sources.source import Source
 from noisydt.pipeline.sources.web import STREAMS
 from noisydt.pipeline.spool import Head, SpooledFrames, SpoolIndex, spool
 

@@ -14,9 +14,9 @@ from datasets_spec.errors import BadShardError
 from datasets_spec.games import MAX_EPISODE_STEPS
 from datasets_spec.support.places import Place
 from noisydt.pipeline.sources.doubts import Doubt
-from noisydt.pipeline.sources.find import FORMATS
 from noisydt.pipeline.sources.ledger import Ledger
 from noisydt.pipeline.sources.shards import Checkpoint, LoggedEpisode, corrupt
+from noisydt.pipeline.sources.source import FORMATS
 
 
 @dataclass(frozen=True)

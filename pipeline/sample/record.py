@@ -16,8 +16,9 @@ from noisydt.pipeline.request import SAMPLE_STEPS, RecordRequest
 from noisydt.pipeline.sample.players import SCRIPTED
 from noisydt.pipeline.selection import Selection
 from noisydt.pipeline.sources import dopamine
-from noisydt.pipeline.sources.find import SAMPLE_MARKER, Source, find_source
+from noisydt.pipeline.sources.find import find_source
 from noisydt.pipeline.sources.guesses import LOGS
+from noisydt.pipeline.sources.source import SAMPLE_MARKER, Source
 
 MAX_CHECKPOINT_STEPS = 10_000_000
 STEP_SECONDS, STEP_BYTES = 5e-4, 300  # of one core and of the shards, roughly

@@ -1,40 +1,32 @@
-"""Finds a game's checkpoints below a folder or URL. To add a format, list its module in FORMATS."""
+"""Finds a game's checkpoints below a folder or URL."""
 
-import json
-import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Generator, Iterable
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Protocol
-
-import numpy as np
-from numpy.typing import NDArray
 
 from datasets_spec.errors import BadShardError, NoisydtError
-from datasets_spec.games import PUBLIC_GAMES, match_game
-from datasets_spec.layout import digest
+from datasets_spec.games import PUBLIC_GAMES
 from datasets_spec.support.places import Place
-from datasets_spec.support.terminal import progress_bar
 from noisydt.pipeline.request import PUBLIC_SOURCE
-from noisydt.pipeline.sources import dopamine, rlds, unplugged
-from noisydt.pipeline.sources.doubts import Doubt
+from noisydt.pipeline.sources import dopamine, unplugged
 from noisydt.pipeline.sources.guesses import LOGS, guess_names, present
-from noisydt.pipeline.sources.ledger import Ledger
-from noisydt.pipeline.sources.shards import Checkpoint, LoggedEpisode
+from noisydt.pipeline.sources.source import (
+    FORMATS,
+    SAMPLE_MARKER,
+    VERSION,
+    Source,
+    game_named,
+    path_says,
+)
 from noisydt.pipeline.sources.web import STREAMS, RefusedError, UnreachableError, WebPlace
 
-SAMPLE_MARKER = "noisydt-sample.json"
 MAX_FOLDERS = 2000
 MAX_DEPTH = 7
 ALTERNATIVES = (
     "Give --source (SOURCE= with make): a folder or URL with Dopamine or RL Unplugged files, "
     "or `sample` for scripted players' data that needs no download."
 )
-RUN_SUFFIX = re.compile(r"_run_([1-5])$")  # of a game's folder in TensorFlow Datasets
-VERSION = r"\d+\.\d+\.\d+"  # the folder below that
 # Files that people take for a source, and what to do about each.
 UNUSABLE = {
     r"(?i).*\.(tar(\.\w+)?|tgz|zip)": (
@@ -52,58 +44,6 @@ UNUSABLE = {
         "as d4rl-atari does: <Game>/<run>/<checkpoint>/."
     ),
 }
-
-
-class Format(Protocol):
-    NAME: str
-    FRAMES_PER_PIECE: int
-
-    def runs(self, names: Iterable[str]) -> set[int | None]: ...
-    def checkpoints(self, folder: Place, names: Iterable[str], run: int) -> list[Checkpoint]: ...
-    def stamp(self, file: Place, ledger: Ledger) -> str: ...
-    def episodes(
-        self, checkpoint: Checkpoint, ledger: Ledger
-    ) -> Generator[LoggedEpisode | Doubt]: ...
-    def decode_piece(self, piece: bytes, file: str) -> NDArray[np.uint8]: ...
-
-
-FORMATS: dict[str, Format] = {dopamine.NAME: dopamine, unplugged.NAME: unplugged, rlds.NAME: rlds}
-
-
-@dataclass(frozen=True)
-class Source:
-    folder: Place
-    format: str
-    run: int
-    names: tuple[str, ...]
-
-    @property
-    def is_sample(self) -> bool:
-        return SAMPLE_MARKER in self.names
-
-    @property
-    def named_game(self) -> str | None:
-        """What the recorder's marker or else the folder's name says that the shards are of."""
-        if self.is_sample:
-            with suppress(ValueError, KeyError, TypeError):
-                return str(json.loads((self.folder / SAMPLE_MARKER).read())["game"])
-        return _path_says(self.folder)[0]
-
-    def checkpoints(self) -> list[Checkpoint]:
-        return FORMATS[self.format].checkpoints(self.folder, self.names, self.run)
-
-    def fingerprint(self, ledger: Ledger) -> str:
-        """Changes with the files' content, and not with where they lie."""
-        files = [file for checkpoint in self.checkpoints() for file in checkpoint.files.values()]
-
-        def stamp(file: Place) -> tuple[str, str]:
-            found = FORMATS[self.format].stamp(file, ledger)
-            bar.update()
-            return posixpath.relpath(file.url, self.folder.url), found
-
-        bar = progress_bar("Identify shards", len(files), "file", delay=3)
-        with bar, ThreadPoolExecutor(STREAMS) as threads:
-            return digest([self.is_sample, *threads.map(stamp, files)])
 
 
 def parse_location(location: str) -> Place:
@@ -127,7 +67,7 @@ def find_source(location: str, game: str, run: int | None) -> Source:
         raise NoisydtError(f"The source {root} does not exist. {ALTERNATIVES}")
     if any(form.runs([root.name, f"{root.parent.name}/{root.name}"]) for form in FORMATS.values()):
         raise NoisydtError(f"The source {root} is one file. Give its folder: {root.parent}")
-    require_game(root, _path_says(root)[0], game)
+    require_game(root, path_says(root)[0], game)
     listings, others = ({}, [root]) if _is_unusable_file(root) else _walk(root, game)
     found = [source for folder, names in listings.items() for source in _sources_in(folder, names)]
     for file in () if found else others:
@@ -135,7 +75,7 @@ def find_source(location: str, game: str, run: int | None) -> Source:
             raise NoisydtError(f"{file} {reason}")
     if not found and isinstance(root, WebPlace):
         try:
-            folder, names = guess_names(root, game, run or _path_says(root)[1] or 1)
+            folder, names = guess_names(root, game, run or path_says(root)[1] or 1)
         except RefusedError:
             raise NoisydtError(
                 f"Access to {root} is refused (HTTP 403), for the folder and for the usual names "
@@ -183,25 +123,10 @@ def _pick(found: list[Source], root: Place, run: int | None) -> Source:
     return matches[0]
 
 
-def _game_named(name: str) -> str | None:
-    return match_game(RUN_SUFFIX.sub("", name))
-
-
-def _path_says(folder: Place) -> tuple[str | None, int | None]:
-    """The game and the run that a path like `Pong/2/replay_logs` or `Pong_run_2/1.1.0` names."""
-    if re.fullmatch(f"{LOGS}|{VERSION}", folder.name):
-        folder = folder.parent
-    if run := RUN_SUFFIX.search(folder.name):
-        return _game_named(folder.name), int(run[1])
-    if re.fullmatch("[1-5]", folder.name):
-        return match_game(folder.parent.name), int(folder.name)
-    return match_game(folder.name), None
-
-
 def _sources_in(folder: Place, names: Iterable[str]) -> list[Source]:
     names = tuple(names)
     return [
-        Source(folder, form.NAME, run or _path_says(folder)[1] or 1, names)
+        Source(folder, form.NAME, run or path_says(folder)[1] or 1, names)
         for form in FORMATS.values()
         for run in form.runs(names)
     ]
@@ -232,7 +157,7 @@ def _walk(root: Place, game: str) -> tuple[dict[Place, list[str]], list[Place]]:
                 if folder.name.isdecimal():  # a checkpoint of d4rl-atari's, perhaps
                     listings[folder.parent] += [f"{folder.name}/{name}" for name in names]
             for name, is_folder in sorted(names.items()):
-                named = _game_named(name if is_folder else name.partition(".")[0])
+                named = game_named(name if is_folder else name.partition(".")[0])
                 if name.startswith(".") or name.endswith(".zarr") or named not in (None, game):
                     continue
                 if is_folder:
