@@ -6,7 +6,12 @@ from dataclasses import dataclass, replace
 from datasets_spec.errors import NoisydtError
 from datasets_spec.games import PAPER_GAMES, STICKY_ACTIONS
 from datasets_spec.variants import CLEAN, Variant
-from noisydt.eval.request import MIN_TARGETS, EvalOptions
+from noisydt.eval.request import (
+    MIN_TARGETS,
+    PAPER_HAS_NO_CURVE,
+    PAPER_HAS_NO_TEMPERATURE,
+    EvalOptions,
+)
 from noisydt.training.config import RunConfig
 
 MATCHED_PERCENTILE = 95
@@ -41,7 +46,7 @@ def protocol_name(game: str, recipe: str, options: EvalOptions) -> str:
             f"The paper has no target for {game}. Use --protocol matched, or give --target."
         )
     if name == "paper" and options.temperature is not None:
-        raise NoisydtError("The paper protocol samples at temperature 1. Use --protocol matched.")
+        raise NoisydtError(PAPER_HAS_NO_TEMPERATURE)
     return name
 
 
@@ -72,10 +77,7 @@ def as_played(options: EvalOptions, protocol: Protocol, last_epoch: int) -> Eval
 def curve_targets(config: RunConfig, protocol: Protocol) -> list[float]:
     """The dataset's lowest return, its quartiles and its highest."""
     if not protocol.clipped:
-        raise NoisydtError(
-            "The paper protocol's targets are game points, which the data does not record. "
-            "Use --protocol matched for the curve, or give --curve-targets."
-        )
+        raise NoisydtError(PAPER_HAS_NO_CURVE)
     targets = sorted(set(config.dataset.return_percentiles[QUARTILES]))
     if len(targets) < MIN_TARGETS:
         raise NoisydtError("The data's returns vary too little for a curve. Give --curve-targets.")

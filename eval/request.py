@@ -26,6 +26,11 @@ if TYPE_CHECKING:
 
 MIN_TARGETS, MAX_TARGETS = 3, 100
 MAX_RETURN = 10**9
+PAPER_HAS_NO_TEMPERATURE = "The paper protocol samples at temperature 1. Use --protocol matched."
+PAPER_HAS_NO_CURVE = (
+    "The paper protocol's targets are game points, which the data does not record. "
+    "Use --protocol matched for the curve, or give --curve-targets."
+)
 
 
 def _step_limit(steps: object) -> int:
@@ -103,3 +108,7 @@ class EvalRequest(EvalOptions):
 
     def check(self) -> None:
         self.screens()
+        if self.protocol == "paper" and self.temperature is not None:
+            raise NoisydtError(PAPER_HAS_NO_TEMPERATURE)
+        if self.protocol == "paper" and self.curve and not self.curve_targets:
+            raise NoisydtError(PAPER_HAS_NO_CURVE)

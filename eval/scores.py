@@ -26,7 +26,8 @@ Match = tuple[Checkpoint, Protocol]
 
 def evaluate(run: Location, protocol: str | None = None, **options: Any) -> Path:
     """The results' JSON file. The options are `noisydt eval`'s; `noise` is --test-noise."""
-    request = EvalRequest(run=str(run), protocol=protocol, **options)
+    options |= {"run": run, "protocol": protocol}
+    request = EvalRequest(**options)
     opened = open_run(request.run)
     config = opened.config
     rules = make_protocol(config, request, request.screens())

@@ -143,6 +143,7 @@ def test_the_makefile_has_a_goal_for_each_command():
         ("dataset", "needs GAME="),
         ("train eval OUT=x", "train and eval cannot both write to OUT"),
         ("train eval VIDEO=x.avi", "local .mp4 file"),
+        ("train eval PROTOCOL=paper TEMPERATURE=0.3", "samples at temperature 1"),
         ("train eval TEST_NOISE=salt", "Unknown noise"),
     ],
 )

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -225,6 +226,12 @@ def test_tuning_resumes_its_runs_and_tests_on_fresh_seeds(source, jobs, tmp_path
     jobs.clear()
     assert json.loads(run_tuning("tune", **request).read_text()) == answer and not jobs
 
+    for folder in ("tune/test", "tune/round-50"):
+        with pytest.raises(NoisydtError, match="part of a tuning"):
+            run_study(folder)
+    with pytest.raises(NoisydtError, match="the tuning of Breakout"):
+        run_tuning("tune", game="Pong")
+
     damaged = tmp_path / "tune/round-50/results/Breakout/shot-0.5/seed0.json"
     damaged.write_text("{")
     with pytest.raises(NoisydtError, match="Delete it and resume"):
@@ -240,17 +247,39 @@ def tree(folder):
 def test_a_strength_never_passes_to_another_noise(source, jobs):
     first = SMALL | {"noise": "gaussian", "strength": 0.2, "seeds": 1, "source": source}
     run_study("study", **first)
-    with pytest.raises(NoisydtError, match=r"made with --strength 0\.2,"):
-        run_study("study", noise="shot")
     assert [t.variant.strength for t in plan_study("study", {"ratio": 1}).trials] == [0, 0.2]
-    assert "gaussian (strength 0.2) 50%" in write_report("study").read_text()
+    run_study("study", noise="shot")
+    strengths = {r["run"]["dataset"]["strength"] for r in results(Path("study")).values()}
+    assert strengths == {0, 0.2, 60}
+    page = write_report("study").read_text()
+    assert "gaussian (strength 0.2) 50%" in page and "shot 50%" in page
+    with pytest.raises(NoisydtError, match=r"made with --strength 0\.2,"):
+        run_study("study", noise="gaussian")
+
+    Path("study/results/Breakout/gaussian-0.5-strength0.2/seed0.json").unlink()
+    run_study("study")  # its last command was for shot noise alone
+    assert len(results(Path("study"))) == 3
+
+
+def test_naming_a_default_is_the_same_study(finished, jobs):
+    usual = {"head": 2, "replay_run": 1, "temperature": 0.5, "strength": 60, "protocol": "matched"}
+    run_study(shutil.copytree(finished, "copy"), **usual)
+    assert not jobs and len(read_findings(open_study("copy")).results) == 4
+
+
+def test_a_run_whose_folder_is_gone_says_how_to_go_on(finished, jobs):
+    shutil.rmtree(shutil.copytree(finished, Path("copy")) / "runs/Breakout/clean/seed0")
+    Path("copy/results/Breakout/clean/seed0-under-impulse.json").unlink()
+    (reason,) = run_study("copy")[1].values()
+    Path(re.search("Delete (.*) to train", reason)[1]).unlink()
+    assert not run_study("copy")[1] and len(results(Path("copy"))) == 8
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"recipe": "paper"}, "made with --recipe fast, and"),
-        ({"strength": 20}, "made with no --strength, and"),
+        ({"strength": 20}, "made with --strength 60, and"),
         ({"final_only": True}, "made with no --final-only, and"),
         ({"settings": SMALL["settings"] | {"epochs": 3}}, "made with --set epochs=2, and"),
         ({"source": "absent", "seeds": 5}, "does not exist"),
@@ -284,6 +313,8 @@ def test_a_moved_project_stays_within_itself(source, jobs, tmp_path, monkeypatch
     monkeypatch.chdir(shutil.copytree(source, tmp_path / "old/dqn").parent)
     request = SMALL | {"ratio": 0, "source": "dqn"}
     old, _ = run_study(**request | {"seeds": 1})
+    monkeypatch.chdir(tmp_path)
+    run_study(old)
     monkeypatch.chdir((tmp_path / "old").rename(tmp_path / "new"))
     new, _ = run_study(**request)
     run_study(new, seeds=3)
@@ -375,6 +406,8 @@ def test_the_papers_figures_stand_only_beside_comparable_ones(source):
     changes = [{"source": "sample"}, {"recipe": "fast"}, {"protocol": "matched"}, {"steps": "5k"}]
     changes += [{"settings": {"epochs": 2}}, {"final_only": True}, {"max_steps": 9}]
     assert {cell(**change) for change in changes} == {"-"}
+    stronger = plan_study(None, {"source": source, "noise": "gaussian", "strength": 0.2})
+    assert not read_findings(stronger).paper_scores("Pong")
 
 
 def test_names_stay_text_in_csv_markdown_and_latex(finished):

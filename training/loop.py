@@ -34,7 +34,8 @@ def train(
     **options: Any,
 ) -> Path:
     """The run's folder. The options are `noisydt train`'s, with `settings` for --set."""
-    request = TrainRequest(dataset=str(dataset), recipe=recipe, **options)
+    options |= {"dataset": dataset, "recipe": recipe}
+    request = TrainRequest(**options)
     store, device = open_store(request.dataset), hardware.best_device()
     config = RunConfig(
         recipe=request.recipe,
@@ -49,6 +50,8 @@ def train(
         say(HOLDS_PARTS.text)
     folder = files.absolute(request.out or config.default_folder)
     files.require_outside_stores(folder)
+    if folder.is_file():
+        raise NoisydtError(f"{folder} is a file. Give a folder as --out.")
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with filelock.FileLock(folder / ".lock", blocking=False):

@@ -76,6 +76,7 @@ class Request:
             return option_of(each).parse(value)
         except UnfitError as error:
             name = cls.NAMING.format(flag=flag_of(each), name=each.name)
+            name = f"The {each.name}" if option_of(each).is_argument else name
             raise NoisydtError(f"{name} must be {error}, not {value!r}.") from None
 
     def part(self, group: type["Request"]) -> dict[str, Any]:
@@ -131,7 +132,7 @@ seed_number = whole(0, 2**32 - 1)
 
 def text(value: object) -> str:
     if not isinstance(value, str | os.PathLike):
-        raise UnfitError("a name or a path")
+        raise UnfitError("one name or path")
     return str(os.fspath(value))
 
 

@@ -4,6 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -27,6 +28,7 @@ ALL_STEPS = 50_000_000
 EPISODE_STEPS = 1500
 EMULATOR_STEP_SECONDS = 2e-4
 START_UP_SECONDS = 6
+TIMED_STEPS = 8192  # of a batch; a larger one is scaled from this many
 
 
 def expected_steps(study: Study) -> int:
@@ -75,6 +77,8 @@ def _time_steps(recipe: Recipe) -> tuple[float, float, int]:
     """The seconds of an update and of a decision, and the number of weights."""
     device = hardware.best_device()
     require_memory(recipe, device)
+    timed = min(recipe.batch_size, max(1, TIMED_STEPS // recipe.context))
+    scale, recipe = recipe.batch_size / timed, replace(recipe, batch_size=timed)
     model = DecisionTransformer(recipe, 18, EPISODE_STEPS, (0, 1)).to(device)
     zeros = torch.zeros(recipe.batch_size, recipe.context, 4, dtype=torch.long, device=device)
     frames, steps = torch.zeros(1, *FRAME_SHAPE, dtype=torch.uint8, device=device), zeros[..., 0]
@@ -87,7 +91,7 @@ def _time_steps(recipe: Recipe) -> tuple[float, float, int]:
         for _ in range(min(recipe.context, 50)):
             policy.logits(screens, [0] * 5, [0] * 5)
         decision = _fastest(lambda: policy.logits(screens, [0] * 5, [0] * 5), times=8) / 5
-    return update, decision, sum(weight.numel() for weight in model.parameters())
+    return scale * update, decision, sum(weight.numel() for weight in model.parameters())
 
 
 def _fastest(work: Callable[[], object], times: int) -> float:

@@ -93,13 +93,17 @@ class Findings:
         """The paper's mean and deviation by noise and ratio; empty unless ours are comparable."""
         ours = replace(self.study.conditions, protocol=self.protocol(game))
         # What the paper leaves open, and what changes only the precision of a mean.
-        free = ("seed", "vary_data", "replay_run", "head", "unit", "episodes")
+        free = ("seed", "vary_data", "replay_run", "head", "unit", "episodes", "strength")
         theirs = Conditions(protocol="paper", **{name: getattr(ours, name) for name in free})
         recipe = replace(self.study.recipes[game], precision="auto", cuda_graph=True)
         if (
             self.is_sample
             or self.study.is_closed
             or game not in PAPER_GAMES
+            or any(
+                v != CLEAN and v.strength != NOISES[v.noise].paper_strength
+                for v in self.games[game]
+            )
             or differences(ours, theirs)
             or differences(recipe, make_recipe("paper", game, {}))
         ):
@@ -119,17 +123,19 @@ def _order(trial: Trial) -> tuple[int, float, int]:
 
 def read_findings(study: Study) -> Findings:
     findings = Findings(study, {trial.game: {} for trial in study.trials}, [], [])
+    failed = defaultdict(list)
     for trial in sorted(study.trials, key=_order):
         cell = findings.games[trial.game].setdefault(trial.variant, Cell())
         cell.planned += 1
         if study.failure_file(trial).exists() and study.missing_results(trial):
-            findings.failed.append(f"{trial} failed: {study.failure_file(trial).read_text()}")
+            failed[study.failure_file(trial).read_text()].append(str(trial))
         for noise in (None, *study.test_noises):
             if result := _read(findings, trial, noise):
                 if noise:
                     cell.under[noise].append(result.mean)
                 else:
                     cell.results.append(result)
+    findings.failed.extend(f"{', '.join(runs)} failed: {why}" for why, runs in failed.items())
     for cells in findings.games.values():
         control = cells[CLEAN].scores if CLEAN in cells else []
         others = [cell for variant, cell in cells.items() if variant != CLEAN and cell.results]
@@ -152,7 +158,10 @@ def _read(findings: Findings, trial: Trial, noise: str | None) -> Results | None
         problem = f"Its {found[0].there} is not the study's {found[0].asked}."
     except NoisydtError as error:
         problem = str(error).replace(str(file), "It")
-    findings.left_out.append(f"{file} is left out. {problem} Delete it and resume the study.")
+    findings.left_out.append(
+        f"{file} is left out. {problem} Delete it and resume the study; if it comes back, "
+        "delete its run's folder too."
+    )
     return None
 
 

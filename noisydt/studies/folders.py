@@ -11,7 +11,7 @@ from datasets_spec.errors import NoisydtError
 from datasets_spec.games import GAMES
 from datasets_spec.support import files, records
 from datasets_spec.support.records import Difference, differences
-from datasets_spec.variants import Variant
+from datasets_spec.variants import CLEAN, Variant
 from noisydt.eval.protocols import usual_protocol
 from noisydt.studies.request import Conditions, Scope
 from noisydt.training.recipes import Recipe
@@ -96,26 +96,48 @@ class Study(Plan):
         noises = [None, *self.test_noises]
         return [noise for noise in noises if not self.result_file(trial, noise).exists()]
 
-    def conflicts(self, asked: Conditions) -> list[Difference]:
-        """Why runs under these conditions could not join this study."""
+    @property
+    def is_part_of_tuning(self) -> bool:
+        """Only a tuning leaves seed 0 without a control: it is the seed of the search."""
+        return not any(trial.variant == CLEAN and trial.seed == 0 for trial in self.trials)
+
+    def conflicts(self, asked: Conditions, trials: list[Trial]) -> list[Difference]:
+        """Why these runs could not join this study."""
         for game, recipe in self.recipes.items():
-            ours, theirs = (_in_game(each, game) for each in (self.conditions, asked))
+            ours, theirs = (self._plainest(each, game) for each in (self.conditions, asked))
             if found := differences(ours, theirs) or differences(recipe, asked.recipe_for(game)):
                 return found
+        strengths = {trial.variant.noise: trial.variant.strength for trial in self.trials}
+        for noise, strength in {(t.variant.noise, t.variant.strength) for t in trials}:
+            if (there := strengths.get(noise, strength)) != strength:
+                return differences(Conditions(strength=there), Conditions(strength=strength))
         return []
+
+    def _plainest(self, conditions: Conditions, game: str) -> Conditions:
+        """Naming what one would get anyway changes nothing. Each noise has its own strength."""
+        usual = {
+            "protocol": usual_protocol(game, conditions.recipe),
+            "temperature": conditions.recipe_for(game).temperature,
+            "head": Conditions().head_for(self.request.source),
+            "replay_run": 1,
+        }
+        named = (name for name, value in usual.items() if getattr(conditions, name) == value)
+        unset: dict[str, Any] = dict.fromkeys([*named, "strength"])
+        return replace(conditions, **unset)
 
     def merged(self) -> "Study":
         """With what the folder's plan has already: several commands may work on one study."""
         if not (self.folder / PLAN_FILE).exists():
             if self.folder.is_file() or files.holds_anything(self.folder):
                 raise NoisydtError(
-                    f"{self.folder} is not empty and is not a study. Give another --out."
+                    f"{self.folder} is not empty and is not a study. Give another --out, or "
+                    "use `tune` if it is a tuning."
                 )
             return self
         old = open_study(self.folder)
         if not old.sources:  # no data was ever built, so a mistake can still be put right
             return self
-        if found := old.conflicts(self.conditions):
+        if found := old.conflicts(self.conditions, self.trials):
             raise self.refusal(records.made_with(found))
         if self.data not in (None, old.data) or any(
             self.sources.get(game, theirs) != theirs for game, theirs in old.sources.items()
@@ -130,6 +152,7 @@ class Study(Plan):
             user=old.user,
             data=old.data,
             is_closed=old.is_closed,
+            whereabouts=old.whereabouts,
         )
 
     def refusal(self, reason: str) -> NoisydtError:
@@ -141,19 +164,13 @@ class Study(Plan):
     def save(self) -> None:
         self.merged()  # a refusal leaves no lock file behind
         self.folder.mkdir(parents=True, exist_ok=True)
-        here, whereabouts = Path.cwd(), None
-        if self.folder.is_relative_to(here):
-            whereabouts = Whereabouts(str(here), str(self.folder.relative_to(here)))
         with filelock.FileLock(self.folder / ".lock"):
-            merged = replace(self.merged(), whereabouts=whereabouts)
+            merged, whereabouts = self.merged(), None
+            if self.folder.is_relative_to(project := _project(merged) or Path.cwd()):
+                whereabouts = Whereabouts(str(project), str(self.folder.relative_to(project)))
+            merged = replace(merged, whereabouts=whereabouts)
             plan = Plan(**{each.name: getattr(merged, each.name) for each in fields(Plan)})
             files.write(self.folder / PLAN_FILE, records.as_json(plan))
-
-
-def _in_game(conditions: Conditions, game: str) -> Conditions:
-    """Naming the protocol that the game gets anyway changes nothing."""
-    is_usual = conditions.protocol == usual_protocol(game, conditions.recipe)
-    return replace(conditions, protocol=None) if is_usual else conditions
 
 
 def open_study(location: files.Location) -> Study:
@@ -164,8 +181,8 @@ def open_study(location: files.Location) -> Study:
         raise NoisydtError(f"{given} is not a study. Give the folder that `noisydt study` printed.")
     file = found[0] / PLAN_FILE
     damaged = NoisydtError(
-        f"{file} is damaged. Restore it from a copy, or delete its folder and run the same "
-        "command again."
+        f"{file} is damaged. Restore it from a copy, or move {found[0]} aside and start that "
+        "study or tuning again."
     )
     study = Study(folder=found[0], **vars(records.load(Plan, file.read_bytes(), file, damaged)))
     scope = study.request
@@ -174,12 +191,16 @@ def open_study(location: files.Location) -> Study:
     return replace(study, request=replace(scope, source=source, store=store))
 
 
+def _project(study: Study) -> Path | None:
+    """Where the folder that the study was begun in is now, if the study still lies in it."""
+    if not (old := study.whereabouts):
+        return None
+    return next((up for up in study.folder.parents if up / old.study == study.folder), None)
+
+
 def _after_move(study: Study, location: str) -> str:
     """What lay in the study's project has moved with it."""
-    if not (old := study.whereabouts) or not Path(location).is_relative_to(old.project):
-        return location
-    depth = len(Path(old.study).parts)
-    project = (study.folder, *study.folder.parents)[min(depth, len(study.folder.parents))]
-    if project / old.study != study.folder:
-        return location
-    return str(project / Path(location).relative_to(old.project))
+    old, project = study.whereabouts, _project(study)
+    if old and project and Path(location).is_relative_to(old.project):
+        return str(project / Path(location).relative_to(old.project))
+    return location

@@ -61,7 +61,7 @@ def plan_study(request: GridRequest, test_noise: str | None = None) -> Study:
         for game in games
         for variant in dict.fromkeys([CLEAN, *variants])
     ]
-    folder = files.absolute(request.out or default_folder(conditions, scope.source))
+    folder = files.absolute(request.out or default_folder(conditions, scope.source, trials))
     earlier = open_study(folder).trials if (folder / PLAN_FILE).exists() else []
     return Study(
         folder=folder,
@@ -75,14 +75,18 @@ def plan_study(request: GridRequest, test_noise: str | None = None) -> Study:
     )
 
 
-def default_folder(conditions: Conditions, source: str, prefix: str = "") -> Path:
+def default_folder(
+    conditions: Conditions, source: str, trials: list[Trial], prefix: str = ""
+) -> Path:
     """Not named for the games, so that one added later joins the same study."""
     prefix += f"sample-{conditions.recipe}" if source == SAMPLE else conditions.recipe
     # By content and not by name: that may date from another release, or from before a move.
     for folder in sorted(Path("studies").glob(f"{prefix}-{'[0-9a-f]' * 8}")):
         with suppress(NoisydtError):
             old = open_study(folder)
-            if old.request.source == source and not (old.is_closed or old.conflicts(conditions)):
+            if old.request.source == source and not (
+                old.is_closed or old.conflicts(conditions, trials)
+            ):
                 return folder
     recipes = [conditions.recipe_for(game).changed() for game in PAPER_GAMES]
     return Path("studies", f"{prefix}-{digest([conditions.changed(), recipes, source])[:8]}")

@@ -24,7 +24,7 @@ from noisydt.studies.findings import SAME_EPISODES, read_findings
 from noisydt.studies.folders import PLAN_FILE, Study, Trial, open_study
 from noisydt.studies.jobs import run_job
 from noisydt.studies.plans import plan_study, resumed
-from noisydt.studies.request import GridRequest, StudyRequest
+from noisydt.studies.request import Grid, GridRequest, StudyRequest
 from noisydt.training.request import TrainOptions
 
 Failures = dict[Trial, str]
@@ -39,7 +39,12 @@ def run_study(
     """The study's folder, and why any run failed. The options are `noisydt study`'s."""
     request = resumed(StudyRequest, options | {"out": out})
     study = plan_study(request, request.test_noise)
-    study = replace(study, test_noises=study.merged().test_noises)
+    if (study.folder / PLAN_FILE).exists() and open_study(study.folder).is_part_of_tuning:
+        raise NoisydtError(f"{study.folder} is part of a tuning. Go on with `noisydt tune`.")
+    # With no cells named, all that the folder plans are meant, whichever command added them.
+    names_cells = any(options.get(name) is not None for name in request.part(Grid))
+    whole = study.merged()
+    study = replace(study, test_noises=whole.test_noises) if names_cells else whole
     left = [trial for trial in study.trials if study.missing_results(trial)]
     cost = estimate(study, left) if left else None
     say(f"{len(study.trials)} runs in {study.folder}, of which {len(left)} are still to do.")
@@ -96,6 +101,9 @@ def run_trials(study: Study, request: GridRequest, started: Callable[[Path], Non
                 fail(trial, prepared.failures[trial])
             elif trial in prepared.stores:
                 submit(trial, "train", [_train_call(study, trial, prepared.stores[trial])])
+            elif study.missing_results(trial) and not study.run_folder(trial).exists():
+                result = study.result_file(trial)
+                fail(trial, f"Its run's folder is gone. Delete {result} to train it again.")
             elif calls := _eval_calls(study, trial):
                 submit(trial, "eval", calls)
         with progress_bar("Study", len(pending), "run") as bar:

@@ -106,7 +106,7 @@ def run_tuning(
     # The search favoured whatever was lucky with seed 0, so none of its runs counts here.
     test = replace(grid, trials=[Trial(game, v, seed) for seed in seeds for v in (CLEAN, winner)])
     _run(test, request)
-    findings = read_findings(test.merged())
+    findings = read_findings(replace(test.merged(), trials=test.trials))
     comparison = findings.games[game][winner].comparison
     assert comparison
     text, last = (
@@ -137,7 +137,7 @@ def _plan(request: TuneRequest) -> Study:
     """The whole grid, in the folder of the final test."""
     grid = plan_study(request)
     game = grid.trials[0].game
-    usual = default_folder(grid.conditions, grid.request.source, f"tune-{game}-")
+    usual = default_folder(grid.conditions, grid.request.source, grid.trials, f"tune-{game}-")
     folder = files.absolute(request.out or usual)
     grid = replace(grid, folder=folder / TUNING_TEST)
     own = {TUNING_TEST, "search", "tune.json", *map(_round_name, ROUNDS)}
@@ -146,7 +146,8 @@ def _plan(request: TuneRequest) -> Study:
         raise NoisydtError(f"{folder} is not empty and is not a tuning. Give another --out.")
     if grid.conditions.steps == ALL and not grid.recipes[game].epoch_updates:
         raise NoisydtError("Tuning must know how long a run is. Give --steps a number.")
-    grid.merged()
+    if other := grid.merged().recipes.keys() - grid.recipes.keys():
+        raise NoisydtError(f"{folder} is the tuning of {min(other)}. Give another --out.")
     return grid
 
 

@@ -19,6 +19,7 @@ from noisydt.studies.report import figures, formats, tables
 
 
 def write_report(study: files.Location) -> Path:
+    """The page's file. The study need not be finished."""
     findings = read_findings(open_study(study))
     folder = findings.study.folder / "report"
     folder.mkdir(exist_ok=True)

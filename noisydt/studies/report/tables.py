@@ -56,8 +56,6 @@ def _selection(findings: Findings) -> str:
 def overview(findings: Findings) -> Table:
     study, conditions = findings.study, findings.study.conditions
     data = [f"{conditions.steps} steps", f"unit {conditions.unit}", _selection(findings)]
-    if conditions.strength:
-        data.append(f"strength {conditions.strength:g}")
     recipe = " ".join([conditions.recipe, *(f"{k}={v}" for k, v in conditions.settings.items())])
     if conditions.max_steps:
         recipe += f", stopped at update {conditions.max_steps}"
