@@ -160,11 +160,12 @@ def read_checked(store: Place, path: str, entry: layout.Entry, remedy: str) -> b
 
 def is_another_programs(root_file: bytes) -> bool:
     """A sound Zarr root with none of our attributes. Damage would not remove them all."""
+    if b'"checksum"' in root_file or b'"files"' in root_file:
+        return False
     try:
-        json.loads(root_file)
+        return isinstance(json.loads(root_file), dict)
     except ValueError:
         return False
-    return b'"checksum"' not in root_file and b'"files"' not in root_file
 
 
 def open_store(location: Location | Place) -> Store:

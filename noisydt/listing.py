@@ -2,43 +2,57 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from datasets_spec import NoisydtError, Store, open_store
+from datasets_spec.info import StoreInfo
 from datasets_spec.support.places import Place
 from datasets_spec.support.terminal import say, size_text
 from noisydt.catalog import find_stores, find_unfinished
 from noisydt.pipeline.request import SAMPLE
 
 
-def describe(store: Store) -> dict[str, object]:
+@dataclass(frozen=True)
+class Listed:
+    """A store without its list of files, which hundreds of stores would make slow to hold."""
+
+    place: Place
+    info: StoreInfo
+    size: int
+
+    @staticmethod
+    def of(store: Store) -> "Listed":
+        return Listed(store.place, store.info, sum(size for size, _ in store.files.values()))
+
+
+def describe(store: Listed) -> dict[str, object]:
     info = store.info
     return {
         "path": str(store.place),
-        "game": store.game,
+        "game": info.game,
         "source": info.source.location,
-        "sample": store.is_sample,
-        **vars(store.variant),
+        "sample": info.sample,
+        "noise": info.noise,
+        "ratio": info.ratio,
+        "strength": info.strength,
+        "unit": info.unit,
         "seed": info.selection.seed,
-        "steps": store.step_count,
-        "episodes": store.episode_count,
-        "bytes": _size(store),
+        "steps": info.steps,
+        "episodes": info.episodes,
+        "bytes": store.size,
         "built_by": info.built.by,
         "built_at": info.built.at,
         "notes": [note.text for note in info.notes],
     }
 
 
-def _size(store: Store) -> int:
-    return sum(size for size, _ in store.files.values())
-
-
-def list_stores(root: Place) -> list[Store]:
-    def row(place: Place) -> Store | None:
+def list_stores(root: Place) -> list[Listed]:
+    def row(place: Place) -> Listed | None:
         try:
-            return open_store(place)
+            return Listed.of(open_store(place))
         except (NoisydtError, OSError) as error:  # one bad store must not hide the others
             say(printable(f"Left out: {error}"))
             return None
@@ -60,8 +74,8 @@ def table(rows: Sequence[Sequence[object]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
-def stores_table(stores: list[Store]) -> str:
-    def row(store: Store) -> dict[str, object]:
+def stores_table(stores: list[Listed]) -> str:
+    def row(store: Listed) -> dict[str, object]:
         info, source = store.info, store.info.source.location
         return {
             "GAME": info.game,
@@ -71,7 +85,7 @@ def stores_table(stores: list[Store]) -> str:
             "UNIT": info.unit if info.ratio else "-",
             "SEED": info.selection.seed,
             "STEPS": f"{info.steps:,}",
-            "SIZE": size_text(_size(store)),
+            "SIZE": size_text(store.size),
             "BY": info.built.by,
             "BUILT (UTC)": info.built.at[:16].replace("T", " "),
             "SOURCE": f"{source} (sample)" if info.sample and source != SAMPLE else source,
@@ -93,7 +107,7 @@ def information(store: Store) -> dict[str, object]:
         return {"mean": float(values.mean()), "std": float(values.std()), **quartiles}
 
     source = store.info.source
-    return describe(store) | {
+    return describe(Listed.of(store)) | {
         "noisy_steps": int(store.array("data/noisy").sum()),
         "timed_out_episodes": int((~store.array("meta/terminated")).sum()),
         "clipped_returns": statistics(store.array("meta/returns").astype(float)),
