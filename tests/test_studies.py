@@ -231,6 +231,11 @@ def test_tuning_resumes_its_runs_and_tests_on_fresh_seeds(source, jobs, tmp_path
             run_study(folder)
     with pytest.raises(NoisydtError, match="the tuning of Breakout"):
         run_tuning("tune", game="Pong")
+    before = tree("tune")
+    for noise in ("shot", "impulse"):
+        with pytest.raises(NoisydtError, match="made with --strength"):
+            run_tuning("tune", noise=noise, strength=0.4, seeds=3)
+    assert tree("tune") == before
 
     damaged = tmp_path / "tune/round-50/results/Breakout/shot-0.5/seed0.json"
     damaged.write_text("{")

@@ -14,7 +14,7 @@ from noisydt.eval.results import read_results
 from noisydt.pipeline.request import ALL
 from noisydt.studies.estimates import estimate, expected_steps
 from noisydt.studies.findings import read_findings
-from noisydt.studies.folders import PLAN_FILE, TUNING_TEST, Study, Trial
+from noisydt.studies.folders import PLAN_FILE, TUNING_TEST, Study, Trial, open_study
 from noisydt.studies.inference import CONFIDENCE, HELPS, Comparison
 from noisydt.studies.plans import default_folder, plan_study, resumed
 from noisydt.studies.request import TuneRequest
@@ -148,6 +148,10 @@ def _plan(request: TuneRequest) -> Study:
         raise NoisydtError("Tuning must know how long a run is. Give --steps a number.")
     if other := grid.merged().recipes.keys() - grid.recipes.keys():
         raise NoisydtError(f"{folder} is the tuning of {min(other)}. Give another --out.")
+    if (first_round := folder / _round_name(ROUNDS[0]) / PLAN_FILE).exists():
+        searched = open_study(first_round.parent)  # the test's plan has only the winner's strength
+        if found := searched.conflicts(searched.conditions, grid.trials):
+            raise searched.refusal(records.made_with(found))
     return grid
 
 
