@@ -1,6 +1,7 @@
 """The games of DQN-Replay, and how they were played."""
 
 import difflib
+import functools
 import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -93,5 +94,6 @@ def load_console(game: str, seed: int = 0) -> "ALEInterface":
     return console
 
 
+@functools.cache  # loading a ROM takes a while
 def action_count(game: str) -> int:
     return len(load_console(game).getMinimalActionSet())

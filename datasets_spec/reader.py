@@ -187,10 +187,8 @@ def open_store(location: Location | Place) -> Store:
     )
     try:
         root = json.loads(text)
-        attrs, is_group = (
-            root["attributes"],
-            (root["zarr_format"], root["node_type"]) == (3, "group"),
-        )
+        attrs = root["attributes"]
+        is_group = (root["zarr_format"], root["node_type"]) == (3, "group")
     except (ValueError, KeyError, TypeError):
         raise altered from None
     info = records.load(StoreInfo, attrs, place, altered)

@@ -28,11 +28,16 @@ class Variant:
     unit: str = "episode"
 
     @property
+    def has_own_strength(self) -> bool:
+        """Other than the paper's."""
+        return self != CLEAN and self.strength != NOISES[self.noise].paper_strength
+
+    @property
     def name(self) -> str:
         if self == CLEAN:
             return "clean"
         name = f"{self.noise}-{self.ratio!r}"
-        if self.strength != NOISES[self.noise].paper_strength:
+        if self.has_own_strength:
             name += f"-strength{self.strength!r}".removesuffix(".0")
         return name if self.unit == "episode" else f"{name}-{self.unit}"
 

@@ -49,7 +49,7 @@ class Difference:
 
 
 def differences(there: Any, asked: Any) -> list[Difference]:
-    """Between two records of a kind. None at all means that they are the same experiment.
+    """Between two records of a kind. An empty list means that they are the same experiment.
 
     Later parts follow from earlier ones, as a recipe's settings do from its name. So a nested
     record is looked at only if the plain fields, and the records before it, agree.

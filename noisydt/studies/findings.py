@@ -100,10 +100,7 @@ class Findings:
             self.is_sample
             or self.study.is_closed
             or game not in PAPER_GAMES
-            or any(
-                v != CLEAN and v.strength != NOISES[v.noise].paper_strength
-                for v in self.games[game]
-            )
+            or any(variant.has_own_strength for variant in self.games[game])
             or differences(ours, theirs)
             or differences(recipe, make_recipe("paper", game, {}))
         ):

@@ -142,7 +142,7 @@ class Study(Plan):
         if self.data not in (None, old.data) or any(
             self.sources.get(game, theirs) != theirs for game, theirs in old.sources.items()
         ):
-            raise self.refusal(f"was made with other shards, those of {old.request.source}")
+            raise old.other_shards()
         return replace(
             self,
             trials=list(dict.fromkeys(old.trials + self.trials)),
@@ -160,6 +160,9 @@ class Study(Plan):
             f"The study in {self.folder} {reason}, and results of other conditions are never "
             "pooled. Give another --out."
         )
+
+    def other_shards(self) -> NoisydtError:
+        return self.refusal(f"was made with other shards, those of {self.request.source}")
 
     def save(self) -> None:
         self.merged()  # a refusal leaves no lock file behind

@@ -130,14 +130,11 @@ def _require_same_source(study: Study, request: GridRequest) -> None:
     old = open_study(study.folder)
     if old.request.source == study.request.source:
         return
-
-    def fingerprint(game: str) -> str:
-        found = find_source(request.source, game, request.replay_run)
-        return found.fingerprint(Ledger(Place.at(request.store)))
-
-    if request.source == SAMPLE:
-        replace(study, sources=dict.fromkeys(old.sources, SAMPLE)).merged()
-    replace(study, sources={game: fingerprint(game) for game in old.sources}).merged()
+    ledger = Ledger(Place.at(request.store))
+    for game, fingerprint in old.sources.items():
+        found = request.source != SAMPLE and find_source(request.source, game, request.replay_run)
+        if not found or found.fingerprint(ledger) != fingerprint:
+            raise old.other_shards()
 
 
 def _train_call(study: Study, trial: Trial, store: str) -> dict[str, Any]:

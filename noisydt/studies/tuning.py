@@ -109,10 +109,8 @@ def run_tuning(
     findings = read_findings(replace(test.merged(), trials=test.trials))
     comparison = findings.games[game][winner].comparison
     assert comparison
-    text, last = (
-        _answer(game, winner, comparison),
-        list(rounds[-1].scores.values()) if rounds else [],
-    )
+    text = _answer(game, winner, comparison)
+    last = list(rounds[-1].scores.values()) if rounds else []
     if last.count(max(last, default=0)) > 1:
         text += " It tied with another cell in the search."
     answer = Answer(
@@ -137,8 +135,10 @@ def _plan(request: TuneRequest) -> Study:
     """The whole grid, in the folder of the final test."""
     grid = plan_study(request)
     game = grid.trials[0].game
-    usual = default_folder(grid.conditions, grid.request.source, grid.trials, f"tune-{game}-")
-    folder = files.absolute(request.out or usual)
+    source, prefix = grid.request.source, f"tune-{game}-"
+    folder = files.absolute(
+        request.out or default_folder(grid.conditions, source, grid.trials, prefix)
+    )
     grid = replace(grid, folder=folder / TUNING_TEST)
     own = {TUNING_TEST, "search", "tune.json", *map(_round_name, ROUNDS)}
     others = {path.name for path in folder.glob("[!.]*")} - own

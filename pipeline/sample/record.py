@@ -48,11 +48,8 @@ def _cost(steps: int, workers: int) -> str:
 
 
 def record_for(selection: Selection, root: Place, workers: int) -> Source:
-    game, run, steps = (
-        selection.game,
-        selection.replay_run,
-        steps_for(selection.steps, selection.head),
-    )
+    game, run = selection.game, selection.replay_run
+    steps = steps_for(selection.steps, selection.head)
     request = RecordRequest(
         game=game, out=root.url, steps=steps, seed=selection.seed, workers=workers
     )

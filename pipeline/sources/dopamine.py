@@ -162,7 +162,7 @@ def _find_padding(ring: Ring, block: Frames, at: int, opening: Frames | None) ->
         is_padding = block[row - 1].any() and following.any()
         if opening is not None:
             reopens = np.array_equal(following, opening)
-            # Not every source opens each episode alike; the emulator does.
+            # Only the emulator's own opening screen is expected to come again.
             opens_alike = not opening.any() or game_opening_with(opening)
             if reopens != is_padding and (reopens or opens_alike):
                 raise _UnknownBoundaryError

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from datasets_spec.games import PAPER_GAMES
-from datasets_spec.noise import NOISES
 from datasets_spec.support.records import differences
 from datasets_spec.support.terminal import labelled
 from datasets_spec.variants import CLEAN, Variant
@@ -27,7 +26,7 @@ class Table:
 
 
 def noise_label(variant: Variant) -> str:
-    if variant == CLEAN or variant.strength == NOISES[variant.noise].paper_strength:
+    if not variant.has_own_strength:
         return variant.noise
     return f"{variant.noise} (strength {variant.strength:g})"
 
