@@ -27,8 +27,8 @@ def new_model(store, recipe, device):
 
 
 def batches(store, recipe, device, count):
-    stream = Batches(store, recipe.batch_size, recipe.context, 0, 10**6, device).starting_at(0)
-    return itertools.islice(stream, count)
+    stream = Batches(store, recipe.batch_size, recipe.context, 0, 10**6, lambda f: f.to(device))
+    return itertools.islice(stream.starting_at(0), count)
 
 
 def check(store, device) -> None:

@@ -92,7 +92,7 @@ def test_comparisons_as_people_type_them(typed):
         ({"compare": "context=1,4 context=2"}, "once"),
         ({"compare": "context=1,zero"}, "context must be a whole number"),
         ({"compare": "width=64,30"}, "multiple of heads"),
-        ({"compare": "recipe=fast,slow"}, "must be paper or fast"),
+        ({"compare": "recipe=fast,slow"}, "must be paper, fast, strong or small"),
         ({"compare": "strength=0.1,0.2"}, "needs a noise"),
         ({"compare": "context=1,4", "settings": "context=2"}, "both given and compared"),
         ({"compare": "steps=10,20", "steps": 30}, "both given and compared"),

@@ -5,6 +5,7 @@ The figures are what release 0.2.0 gave, except the folder names of stores read 
 
 import hashlib
 import json
+import re
 import tarfile
 from pathlib import Path
 
@@ -86,7 +87,7 @@ def test_the_folder_names_of_stores(options, expected):
 
 @pytest.mark.parametrize(
     ("recipe", "expected"),
-    [("paper", [-4.9142, 0.1074, 1.9559, -0.1153]), ("fast", [-8.1407, 0.0175, -1.0485, -0.3029])],
+    [("paper", [-4.9142, 0.1074, 1.9559, -0.1153]), ("small", [-8.1407, 0.0175, -1.0485, -0.3029])],
 )
 def test_the_weights_after_a_few_updates(recipe, expected):
     """Processors round differently, so each tensor is held to a signed sum, not to its bits."""
@@ -100,8 +101,10 @@ def test_the_weights_after_a_few_updates(recipe, expected):
 
 def test_a_paused_run_resumes_from_its_state():
     state = torch.load("paused/state.pt")
-    for out in ("paused", "unbroken"):
-        made("train", OLD_STORE, "--recipe=fast", NARROW, f"--out={out}")
+    step = re.search(r"(?s)SET='(keypoints=0 .*?)'", (REPOSITORY / "CHANGELOG.md").read_text())[1]
+    earlier = [f"--set={pair}" for pair in step.split() if f"{pair.split('=')[0]}=" not in NARROW]
+    made("train", OLD_STORE, "--recipe=fast", NARROW, *earlier, "--out=paused")
+    made("train", OLD_STORE, "--recipe=small", NARROW, "--out=unbroken")
     resumed, unbroken = (torch.load(f"{out}/epoch-2.pt") for out in ("paused", "unbroken"))
     assert (state["update"], resumed["update"]) == (4, 6)
     # The first four updates may have been in another precision.

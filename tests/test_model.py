@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from torch import Tensor
 from torch.nn import functional as F
 
 from datasets_spec import open_store
@@ -21,8 +22,9 @@ from oracles.plain_model import RETURN_RANGE, plain_logits
 from tests.conftest import TINY
 
 CPU = torch.device("cpu")
-FAST = {
-    name: getattr(make_recipe("fast", "Pong", {}), name)
+KEYPOINTS = {"keypoints": 6, "return_bins": 16, "root_returns": True}
+SMALL = {
+    name: getattr(make_recipe("small", "Pong", {}), name)
     for name in (
         "channels",
         "center_frames",
@@ -42,12 +44,15 @@ def random_model(recipe, max_timestep=600):
         for name, weight in model.named_parameters():
             if "encoder" not in name:
                 weight += 0.1 * torch.randn_like(weight)
-        model.encoder.mean_frame.random_(1 + 100 * recipe.center_frames)
+        if recipe.keypoints:
+            model.encoder.fit(torch.randint(200, (8, 84, 84), dtype=torch.uint8))
+        else:
+            model.encoder.mean_frame.random_(1 + 100 * recipe.center_frames)
     return model
 
 
 def first_batch(store, recipe):
-    batches = Batches(open_store(store), recipe.batch_size, recipe.context, 0, 10**6, CPU)
+    batches = Batches(open_store(store), recipe.batch_size, recipe.context, 0, 10**6, Tensor.cpu)
     return next(batches.starting_at(0))
 
 
@@ -81,8 +86,8 @@ def test_the_papers_schedule():
     [
         ({"precision": "float32"}, 1e-3),
         ({"precision": "float32", "center_frames": True, "frame_gain": 8}, 1e-3),
-        ({"precision": "float32"}, 1e-3),
-        ({"precision": "float32", **FAST}, 1e-3),
+        ({"precision": "float32", **KEYPOINTS}, 1e-3),
+        ({"precision": "float32", **SMALL}, 1e-3),
         ({"precision": "float32", "context": 13}, 1e-3),
         ({"precision": "bfloat16"}, 0.15),
     ],
@@ -91,10 +96,13 @@ def test_loss_and_gradients_match_the_plain_model(store, settings, tolerance, dr
     recipe = Recipe(**TINY | settings, dropout=dropout)
     model, batch = random_model(recipe), first_batch(store, recipe)
     batch.targets[0, 2:] = IGNORED
+    batch.weights.uniform_(0, 2)
     loss = Updater(model, recipe).backward(batch, seed=0)
 
     logits = plain_logits(model.state_dict(keep_vars=True), recipe, *batch.inputs())
-    expected = F.cross_entropy(logits.flatten(0, 1), batch.targets.flatten())
+    real = batch.targets != IGNORED
+    chosen = logits.log_softmax(-1).gather(2, batch.actions[..., None])[..., 0]
+    expected = -(batch.weights * chosen)[real].mean()
     assert loss.item() == pytest.approx(expected.item(), rel=tolerance / 20)
     gradients = torch.autograd.grad(expected, list(model.parameters()))
     for (name, weight), gradient in zip(model.named_parameters(), gradients, strict=True):
@@ -152,7 +160,7 @@ def test_bins_tell_apart_all_returns_in_the_datas_range_and_none_beyond(returns,
     torch.testing.assert_close(outside, inside[[0, 0, -1, -1]])
 
 
-@pytest.mark.parametrize("settings", [{"center_frames": True}, FAST | {"context": 1}])
+@pytest.mark.parametrize("settings", [{"center_frames": True}, SMALL | {"context": 1}, KEYPOINTS])
 def test_the_evaluator_computes_the_trainers_logits_as_the_window_slides(store, settings):
     recipe = Recipe(**TINY | settings)
     last = recipe.context - 1
@@ -194,7 +202,8 @@ def test_updates_through_a_graphs_fixed_buffers_equal_plain_ones(store, monkeypa
         monkeypatch.setattr(graphs, "on_side_stream", lambda work: work())
         monkeypatch.setattr(graphs, "capture", lambda work: work)
         graphed._run = graphs.Replayer(graphed._update, recipe.batch_size)
-    batches = Batches(open_store(store), 160, 5, 0, pool_steps, device).starting_at(0)
+    prepare = plain.model.encoder.prepare
+    batches = Batches(open_store(store), 160, 5, 0, pool_steps, prepare, 0, 1).starting_at(0)
     for update, batch in enumerate(itertools.islice(batches, 12), 1):  # the tenth is short
         found, expected = (each.step(batch, update * 1e-4, 0) for each in (graphed, plain))
         assert found.tolist() == pytest.approx(

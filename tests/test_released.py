@@ -82,17 +82,19 @@ def test_a_run_with_scaled_returns_resumes_but_its_study_takes_no_new_run():
     named = dict(re.findall(r"--set (\w+)=([\w.]+?)[,.] ", str(refusal.value)))
     assert train("clean.zarr", "fast", out=RUN, settings=NARROW | named) == Path(RUN).absolute()
     with pytest.raises(NoisydtError, match="never pooled"):
-        plan_study("study", {"seeds": 2}).merged()
+        plan_study("study", {"seeds": 2, "settings": NARROW}).merged()
     with pytest.raises(NoisydtError, match="scale_returns, a setting that no longer exists"):
-        run_study("study", seeds=2, settings=NARROW | named)
+        run_study("study", seeds=2)
     with pytest.raises(NoisydtError, match="Unknown setting"):
         train("clean.zarr", settings={"scale_returns": True})
 
 
-def test_a_study_in_the_default_folder_of_0_2_0_is_found_by_the_same_command():
+def test_a_study_in_the_default_folder_of_0_2_0_is_found_by_its_settings():
     old = shutil.copytree("lab/study", "studies/fast-0123abcd")
     study = open_study(old)
     same = study.conditions.part(Conditions) | {"game": "Breakout", "source": study.request.source}
+    assert plan_study(None, same).folder != study.folder  # `fast` is another model now
+    same["settings"] = vars(study.recipes["Breakout"])
     assert plan_study(None, same).folder == study.folder
     assert plan_study(None, same | {"episodes": 3}).folder == study.folder  # to be scored again
     assert plan_study(None, same | {"max_steps": 1}).folder != study.folder

@@ -145,10 +145,10 @@ def many(build, tmp_path):
 def test_a_holdout_is_never_trained_on_and_is_scored_step_by_step(many, monkeypatch):
     seen, of = set(), Batch.of
 
-    def watched(windows, frames):
+    def watched(windows, *rest):
         if not torch.is_inference_mode_enabled():
             seen.update(frame.tobytes() for frame in windows.observations[:, :, -1][windows.mask])
-        return of(windows, frames)
+        return of(windows, *rest)
 
     monkeypatch.setattr(Batch, "of", watched)
     run = open_run(train(many, holdout="20%", settings=TINY | {"precision": "float32"}))

@@ -38,7 +38,7 @@ def metrics(run):
 
 
 def batches(store, pool_steps, context=1, seed=0):
-    return Batches(open_store(store), 64, context, seed, pool_steps, torch.device("cpu"))
+    return Batches(open_store(store), 64, context, seed, pool_steps, torch.Tensor.cpu)
 
 
 @pytest.mark.parametrize("pool_steps", [10**6, 400])
@@ -163,7 +163,7 @@ def test_the_paper_recipe_says_how_long_it_will_take(store, capsys):
     assert "RECIPE=fast" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("recipe", ["paper", "fast"])
+@pytest.mark.parametrize("recipe", ["paper", "fast", "small"])
 def test_training_learns_an_action_that_takes_both_the_screen_and_the_return(build, recipe):
     random, episodes = np.random.default_rng(0), []
     for good in [0, 1] * 20:

@@ -9,7 +9,7 @@ from torch import Tensor
 from noisydt.training.batches import IGNORED, Batch
 
 WARM_UP_UPDATES = 3  # the optimiser's state and cuDNN's plans must exist before a capture
-BUFFERS = ("frame_rows", "returns_to_go", "actions", "first_timesteps", "targets")
+BUFFERS = ("frame_rows", "returns_to_go", "actions", "first_timesteps", "targets", "weights")
 
 Work = Callable[[], Tensor]
 

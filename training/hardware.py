@@ -50,12 +50,12 @@ def memory(device: torch.device) -> int:
     return host_memory()
 
 
-def pool_steps(device: torch.device, processes: int = 1) -> int:
+def pool_steps(device: torch.device, processes: int = 1, step_bytes: int = FRAME_BYTES) -> int:
     """How many steps to hold at once. Halving keeps it the same across most machines."""
     room = host_memory() / processes - 1.5e9
     if device.type == "cuda":
         room = min(room, memory(device) - 3e9)
     steps = MAX_POOL_STEPS
-    while steps * FRAME_BYTES > room and steps > 50_000:
+    while steps * step_bytes > room and steps > 50_000:
         steps //= 2
     return steps

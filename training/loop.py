@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from noisydt.training.holdout import holdout_metrics
 from noisydt.training.metrics import Metrics
 from noisydt.training.request import TrainRequest
 from noisydt.training.runs import Checkpoint, Run, start_run
-from noisydt.training.update import Updater, part_count, require_memory
+from noisydt.training.update import Updater, part_count, require_memory, step_bytes
 
 LOG_EVERY_UPDATES = 50
 SAVE_EVERY_SECONDS = 30
@@ -38,12 +39,13 @@ def train(
     options |= {"dataset": dataset, "recipe": recipe}
     request = TrainRequest(**options)
     store, device = open_store(request.dataset), hardware.best_device()
+    settings = request.recipe_for(store.game)
     config = RunConfig(
         recipe=request.recipe,
         seed=request.seed,
-        settings=request.recipe_for(store.game),
+        settings=settings,
         dataset=Dataset.of(store),
-        pool_steps=hardware.pool_steps(device),
+        pool_steps=hardware.pool_steps(device, step_bytes=step_bytes(settings)),
         holdout=request.holdout,
         holdout_steps=int(store.episode_lengths[store.split(request.holdout)[1]].sum()),
     )
@@ -115,15 +117,16 @@ def _go_on(run: Run, store: Store, last: int) -> None:
             recipe.context,
             config.seed,
             config.pool_steps,
-            device,
+            partial(model.encoder.prepare, map_chunks=map_parts),
             config.holdout,
+            recipe.outcome_weight,
         )
         if state:
             say(f"Resuming from update {done:,} of {config.total_updates:,}.")
             model.load_state_dict(state.weights)
             updater.restore(state.moments)
-        elif recipe.center_frames:
-            model.encoder.mean_frame.copy_(batches.mean_frame())
+        else:
+            model.encoder.fit(batches.some_frames())
         stream = batches.starting_at(done)
         first = next(stream)  # loads the frames before the clock starts
         _loop(run, store, updater, itertools.chain([first], stream), done, last)

@@ -1,6 +1,9 @@
 """The Decision Transformer. B is the batch, K the context and D the width."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,12 +12,14 @@ from torch.nn import functional as F
 
 from datasets_spec.games import FRAME_SHAPE
 from datasets_spec.windows import STACK
+from noisydt.training.keypoints import KeypointEncoder
 from noisydt.training.recipes import Recipe
 
 PATCH = 4  # the first convolution's stride
 VECTOR = 32  # bfloat16 numbers in a CPU's widest register
 OBSERVATION_TOKENS = slice(1, None, 3)
 LAST_TOKEN = slice(-1, None)
+GUIDED_SHARE = 0.1  # of the data's range of returns, at its low end
 
 
 def _is_traced() -> bool:
@@ -51,6 +56,13 @@ class Encoder(nn.Module):
         self.centered = recipe.center_frames
         self.register_buffer("mean_frame", torch.zeros(FRAME_SHAPE, dtype=torch.uint8))
 
+    def fit(self, frames: Tensor) -> None:
+        if self.centered:
+            self.mean_frame.copy_(torch.from_numpy(frames.numpy().mean(axis=0).round()))
+
+    def prepare(self, frames: Tensor, map_chunks: Callable[..., Any] = map) -> Tensor:
+        return frames.to(self.mean_frame.device)
+
     def forward(self, stacks: Tensor) -> Tensor:
         device = stacks.device.type
         autocast = torch.is_autocast_enabled(device)
@@ -72,11 +84,14 @@ class ReturnEmbedding(nn.Linear):
 
     def __init__(self, recipe: Recipe, span: tuple[float, float], scale: float = 1.0) -> None:
         super().__init__(recipe.return_bins or 1, recipe.width)
-        self.bins, self.low = recipe.return_bins, span[0]
-        self.scale = self.bins / max(1, span[1] - span[0]) if self.bins else scale
+        self.bins, self.root = recipe.return_bins, recipe.root_returns
+        self.low, high = (math.copysign(abs(end) ** 0.5, end) if self.root else end for end in span)
+        self.scale = self.bins / max(1, high - self.low) if self.bins else scale
 
     def forward(self, returns: Tensor) -> Tensor:
         x = returns[..., None]
+        if self.root:
+            x = x.sign() * x.abs().sqrt()
         if self.bins:  # a return beyond the data's range reads as that end of it
             filled = (x - self.low) * self.scale - torch.arange(self.bins, device=x.device)
             x = 2 * filled.clamp(0, 1) - 1
@@ -166,7 +181,9 @@ class DecisionTransformer(nn.Module):
         width = recipe.width
         self.context = recipe.context
         self.max_timestep = max_timestep if recipe.embed_timesteps else 0
-        self.encoder = Encoder(recipe)
+        low, high = return_range
+        self.guidance, self.guided_below = recipe.guidance, low + GUIDED_SHARE * (high - low)
+        self.encoder = KeypointEncoder(recipe) if recipe.keypoints else Encoder(recipe)
         self.return_embedding = ReturnEmbedding(recipe, return_range, return_scale)
         self.action_embedding = nn.Embedding(action_count, width)
         self.place_embedding = nn.Parameter(torch.zeros(3 * recipe.context, width))
@@ -202,6 +219,23 @@ class DecisionTransformer(nn.Module):
         read: slice = OBSERVATION_TOKENS,
     ) -> Tensor:
         """As `forward`, from encoded observations [B, K, D]. The last action is never read."""
+        rest = observations, actions, first_timesteps, dropout, read
+        logits = self._logits(returns_to_go, *rest)
+        if self.training or not self.guidance:
+            return logits
+        # Players who lose still nearly win, and sharp sampling would make up the difference.
+        more = self._logits(returns_to_go.clamp(min=self.guided_below), *rest)
+        return logits + self.guidance * (logits - more)
+
+    def _logits(
+        self,
+        returns_to_go: Tensor,
+        observations: Tensor,
+        actions: Tensor,
+        first_timesteps: Tensor,
+        dropout: Dropout,
+        read: slice,
+    ) -> Tensor:
         returns = self.return_embedding(returns_to_go)
         steps = returns, observations.float(), self.action_embedding(actions).tanh()
         tokens = torch.stack(steps, dim=2).flatten(1, 2)[:, :-1]
@@ -215,3 +249,7 @@ class DecisionTransformer(nn.Module):
     def decayed_parameters(self) -> list[nn.Parameter]:
         layers = [layer for layer in self.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
         return [weight for layer in layers for weight in layer.parameters() if weight.ndim > 1]
+
+    def hidden_matrices(self) -> list[nn.Parameter]:
+        ends = self.return_embedding.weight, self.head.weight
+        return [each for each in self.decayed_parameters() if all(each is not e for e in ends)]

@@ -1,4 +1,4 @@
-"""Every hyperparameter, and the two recipes. To add a recipe, list it in RECIPES."""
+"""Every hyperparameter, and the recipes. To add a recipe, list it in RECIPES."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -35,16 +35,20 @@ class Recipe(Request):
     heads: int = option(8, whole(1, 64))
     width: int = option(128, whole(1, 4096))
     channels: int = option(32, whole(1, 1024))
+    keypoints: int = option(0, whole(0, 1024))  # 0: convolutions
     dropout: float = option(0.1, fraction)
     center_frames: bool = option(False, switch)
     frame_gain: float = option(1.0, positive)
     motion_gain: float = option(1.0, positive)
     return_bins: int = option(0, whole(0, 1000))
+    root_returns: bool = option(False, switch)
     embed_timesteps: bool = option(True, switch)
 
     batch_size: int = option(128, whole(1, 65_536))
     epochs: int = option(5, whole(1, 10_000))
     epoch_updates: int = option(0, whole(0, 10**7))  # 0: one window for each step
+    outcome_weight: float = option(0.0, number(0, 10))
+    optimizer: str = option("adamw", one_of("adamw", "muon"))
     learning_rate: float = option(6e-4, positive)
     beta1: float = option(0.9, fraction)
     beta2: float = option(0.95, fraction)
@@ -54,6 +58,7 @@ class Recipe(Request):
     cosine_span: float = option(1.2, positive)  # in run lengths: the paper's 6 epochs of 5
     final_rate: float = option(0.1, number(0, 1))
     temperature: float = option(1.0, number(0, 100))  # of the matched protocol's sampling
+    guidance: float = option(0.0, number(0, 100))
     precision: str = option("auto", one_of("auto", "bfloat16", "float32"))
     cuda_graph: bool = option(True, switch)
 
@@ -80,7 +85,7 @@ def _paper(game: str) -> Recipe:
     return Recipe(context=PAPER_GAMES[game].context) if game in PAPER_GAMES else Recipe()
 
 
-def _fast(game: str) -> Recipe:
+def _small(game: str) -> Recipe:
     return Recipe(
         context=1,
         layers=1,
@@ -102,7 +107,35 @@ def _fast(game: str) -> Recipe:
     )
 
 
-RECIPES = {"paper": _paper, "fast": _fast}
+def _fast(game: str) -> Recipe:
+    return Recipe(
+        context=1,
+        layers=1,
+        heads=4,
+        width=64,
+        keypoints=48,
+        dropout=0.0,
+        return_bins=16,
+        root_returns=True,
+        embed_timesteps=False,
+        batch_size=480,
+        epochs=3,
+        epoch_updates=800,
+        outcome_weight=1.0,
+        optimizer="muon",
+        learning_rate=5e-3,
+        cosine_span=1.0,
+        final_rate=0.0,
+        temperature=0.25,
+        guidance=2.0,
+    )
+
+
+def _strong(game: str) -> Recipe:
+    return replace(_fast(game), epoch_updates=3200)
+
+
+RECIPES = {"paper": _paper, "fast": _fast, "strong": _strong, "small": _small}
 
 
 def make_recipe(name: str, game: str, settings: Mapping[str, object]) -> Recipe:

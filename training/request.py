@@ -19,7 +19,9 @@ from noisydt.training.recipes import RECIPES, Recipe, make_recipe, parse_setting
 class TrainOptions(Request):
     """What all runs of a study share."""
 
-    recipe: str = option("paper", one_of(*RECIPES), "paper (for a GPU) or fast (for a CPU).")
+    recipe: str = option(
+        "paper", one_of(*RECIPES), "paper (for a GPU), or fast, strong or small (for a CPU)."
+    )
     # Compared as the recipe that they give: naming a default changes nothing.
     settings: dict[str, Any] = option(
         {},

@@ -46,7 +46,7 @@ class Run:
         with torch.random.fork_rng([]):  # drawing initial weights would move the caller's generator
             model = self.new_model()
         model.load_state_dict(checkpoint.weights)
-        return model
+        return model.eval()
 
     def epoch_of(self, update: int) -> int:
         return math.ceil(update / self.config.epoch_updates)

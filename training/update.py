@@ -14,9 +14,11 @@ from datasets_spec.games import FRAME_BYTES
 from datasets_spec.support.terminal import size_text
 from datasets_spec.windows import STACK
 from noisydt.training.batches import IGNORED, Batch
+from noisydt.training.foreground import SIDE
 from noisydt.training.graphs import Replayer
 from noisydt.training.hardware import memory, uses_bfloat16
 from noisydt.training.model import DecisionTransformer, Dropout
+from noisydt.training.muon import Muon
 from noisydt.training.recipes import Recipe
 
 CPU_PART_STEPS = 240  # small enough for the caches
@@ -33,11 +35,21 @@ def part_count(recipe: Recipe, device: torch.device) -> int:
     return math.ceil(recipe.batch_size / part_size(recipe, device))
 
 
+def step_bytes(recipe: Recipe) -> int:
+    """Of a step in the pool."""
+    return FRAME_BYTES + (SIDE**2 if recipe.keypoints else 0)
+
+
 def update_bytes(recipe: Recipe, device: torch.device) -> int:
     """Counts only what an update must hold at once, so that nothing which fits is refused."""
     width, channels, tokens = recipe.width, recipe.channels, 3 * recipe.context
-    weights = 12 * recipe.layers * width**2 + 98 * channels * width + 68 * channels**2
-    per_window = recipe.context * (3 * STACK * FRAME_BYTES + 1200 * channels)
+    if recipe.keypoints:
+        weights, per_step = 72 * recipe.keypoints * width + 20 * width**2, STACK * FRAME_BYTES
+    else:
+        weights = 98 * channels * width + 68 * channels**2
+        per_step = 3 * STACK * FRAME_BYTES + 1200 * channels
+    weights += 12 * recipe.layers * width**2
+    per_window = recipe.context * per_step
     per_window += 30 * (recipe.layers - 1) * tokens * width
     if device.type == "cpu" and recipe.dropout:  # the attention weights are kept
         per_window += 6 * (recipe.layers - 1) * recipe.heads * tokens**2
@@ -63,6 +75,9 @@ class Updater:
         self.bfloat16 = uses_bfloat16(recipe.precision, self.device)
         decayed = model.decayed_parameters()
         others = [weight for weight in self._weights if all(weight is not d for d in decayed)]
+        matrices = model.hidden_matrices() if recipe.optimizer == "muon" else []
+        self._muon = Muon(list(matrices), recipe.weight_decay, map_parts)
+        decayed = [weight for weight in decayed if all(weight is not m for m in matrices)]
         groups: list[dict[str, Any]] = [{"params": decayed}, {"params": others, "weight_decay": 0}]
         graphed = self.device.type == "cuda" and recipe.cuda_graph
         self.optimizer = torch.optim.AdamW(
@@ -81,11 +96,16 @@ class Updater:
         return "bfloat16" if self.bfloat16 else "float32"
 
     def moments(self) -> dict[int, Any]:
-        return self.optimizer.state_dict()["state"]
+        """AdamW's, and under negative numbers Muon's."""
+        of_muon = {~place: momentum for place, momentum in enumerate(self._muon.momenta)}
+        return self.optimizer.state_dict()["state"] | of_muon
 
     def restore(self, moments: dict[int, Any]) -> None:
         """Only the moments are saved, so a run can resume on another kind of device."""
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+        of_adam = {place: each for place, each in moments.items() if place >= 0}
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": of_adam})
+        for place, momentum in enumerate(self._muon.momenta):
+            momentum.copy_(moments[~place])
 
     def step(self, batch: Batch, rate: float, seed: int) -> Tensor:
         """The loss and the gradient's norm, left on the device: reading them would wait for it."""
@@ -100,6 +120,7 @@ class Updater:
         loss = self.backward(batch, self._seed)
         norm = torch.nn.utils.clip_grad_norm_(self._weights, self._recipe.gradient_clip)
         self.optimizer.step()
+        self._muon.step(self.optimizer.param_groups[0]["lr"])
         return torch.stack([loss, norm])
 
     def backward(self, batch: Batch, seed: int) -> Tensor:
@@ -114,7 +135,8 @@ class Updater:
             ):
                 logits = self.model(*batch.inputs(part), self._dropout(seed, start))
             targets = batch.targets[part].flatten()
-            loss = F.cross_entropy(logits.flatten(0, 1), targets, reduction="sum") / predictions
+            losses = F.cross_entropy(logits.flatten(0, 1), targets, reduction="none")
+            loss = (losses * batch.weights[part].flatten()).sum() / predictions
             return [loss.detach(), *torch.autograd.grad(loss, self._weights)]
 
         # Summed in the parts' order, whichever thread finishes first.

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from datasets_spec.games import FRAME_BYTES, FRAME_SHAPE
+from datasets_spec.games import FRAME_SHAPE
 from datasets_spec.support.places import Place
 from datasets_spec.support.terminal import duration_text, size_text
 from datasets_spec.variants import CLEAN
@@ -22,7 +22,7 @@ from noisydt.training import hardware
 from noisydt.training.batches import Batch
 from noisydt.training.model import DecisionTransformer
 from noisydt.training.recipes import Recipe
-from noisydt.training.update import Updater, part_count, require_memory, update_bytes
+from noisydt.training.update import Updater, part_count, require_memory, step_bytes, update_bytes
 
 NOISY_FRAME_BYTES = 6100  # gaussian noise, which compresses worst
 CLEAN_FRAME_BYTES = 100
@@ -52,7 +52,7 @@ def job_bytes(study: Study) -> float:
     kinds = {trial.recipe_key: trial for trial in study.trials}.values()
     steps = min(max(stored_steps(study, trial) for trial in kinds), hardware.MAX_POOL_STEPS)
     updates = max(update_bytes(recipe, torch.device("cpu")) for recipe in study.recipes.values())
-    return PROCESS_BYTES + steps * FRAME_BYTES + 2 * updates
+    return PROCESS_BYTES + steps * max(map(step_bytes, study.recipes.values())) + 2 * updates
 
 
 def estimate(study: Study, trials: list[Trial], times: float = 1) -> str:
@@ -115,12 +115,20 @@ def _time_steps(recipe: Recipe) -> tuple[float, float, int]:
     model = DecisionTransformer(recipe, 18, EPISODE_STEPS, (0, 1)).to(device)
     zeros = torch.zeros(recipe.batch_size, recipe.context, 4, dtype=torch.long, device=device)
     frames, steps = torch.zeros(1, *FRAME_SHAPE, dtype=torch.uint8, device=device), zeros[..., 0]
-    batch = Batch(frames, zeros, steps.float(), steps, steps[:, 0], steps)
+    batch = Batch(
+        model.encoder.prepare(frames),
+        zeros,
+        steps.float(),
+        steps,
+        steps[:, 0],
+        steps,
+        steps.float(),
+    )
     with hardware.side_by_side(part_count(recipe, device)) as map_parts:
         updater = Updater(model, recipe, map_parts)
         update = _fastest(lambda: updater.step(batch, 0, 0).tolist(), times=8)
     with hardware.side_by_side(torch.get_num_threads()):
-        policy, rows = Policy(model, updater.bfloat16), np.arange(5)
+        policy, rows = Policy(model.eval(), updater.bfloat16), np.arange(5)
         policy.reset(len(rows))
         policy.timesteps[:] = recipe.context
         seen = np.zeros((len(rows), *OBSERVATION_SHAPE), np.uint8), np.zeros(len(rows), np.float32)

@@ -87,6 +87,8 @@ def _require_one_say(request: GridRequest, given: dict[str, Any], compared: Comp
 
 def _inherited(old: Study, request: GridRequest, given: dict[str, Any]) -> dict[str, Any]:
     earlier = old.conditions.part(Conditions) | old.request.part(Scope)
+    if "recipe" not in given or request.recipe == old.conditions.recipe:
+        earlier["settings"] = old.conditions.settings | _retuned_since(old)
     dropped = {*given, *request.settings, *getattr(request, "compare", {})}
     if dropped & STRENGTHS:
         dropped |= STRENGTHS
@@ -104,6 +106,13 @@ def _inherited(old: Study, request: GridRequest, given: dict[str, Any]) -> dict[
             earlier["test_noise"] = [screen.variant.noise for screen in old.screens]
         earlier["compare"] = {name: values for name, values in old.compare.items() if name in kept}
     return {name: value for name, value in earlier.items() if name not in dropped}
+
+
+def _retuned_since(old: Study) -> dict[str, Any]:
+    """The study's own settings, where its recipe's name has come to mean others."""
+    game = old.trials[0].game
+    today = vars(old.conditions.recipe_for(game))
+    return {name: value for name, value in vars(old.recipes[game]).items() if value != today[name]}
 
 
 def plan_study(request: GridRequest, names_cells: bool = True) -> Study:
