@@ -30,8 +30,13 @@ sections = {
     "players": samples.players,
     "verdicts": verdicts.rates,
 }
-long_sections = {"fast": recipes.fast, "rival": recipes.rival, "changes": recipes.changes}
-long_sections["study"] = studies.study
+long_sections = {
+    "fast": recipes.fast,
+    "strong": recipes.strong,
+    "robust": recipes.robust,
+    "sample": recipes.sample,
+    "study": studies.study,
+}
 everything = sections | long_sections
 parser = argparse.ArgumentParser(prog="make bench")
 parser.add_argument("only", nargs="*", help=", ".join(everything))

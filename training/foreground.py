@@ -8,7 +8,7 @@ from datasets_spec.games import FRAME_SHAPE
 
 SIDE = 41  # of the map
 LEVELS = 256
-NOISE_MEDIANS = 5  # about one gaussian patch in 5,000 lies further out
+NOISE_MEDIANS = 5.5  # about one gaussian patch in 5,000 lies further out
 MAX_FLOOR = 4 * 48  # of a 2×2 patch: in a game that scrolls, the median is not noise
 
 
@@ -55,7 +55,7 @@ class Foreground(nn.Module):
         # Most of a screen is background, so the median patch measures this frame's own noise.
         probes = x[:, 2::5, 2::5].flatten(1)
         median = probes.topk(probes.shape[1] // 2 + 1, sorted=False).values.amin(1)
-        floor = (NOISE_MEDIANS * median).clamp(max=MAX_FLOOR)[:, None, None]
+        floor = (NOISE_MEDIANS * median).floor().clamp(max=MAX_FLOOR)[:, None, None]
         x = _halved(_halved(x.sub_(floor).relu_()).mT).mT
         # In grey levels, and larger by what the floor took from a faint object.
         return (x * ((32 + floor) / 2048)).round_().clamp_(max=127).to(torch.int8)

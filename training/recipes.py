@@ -124,6 +124,7 @@ def _fast(game: str) -> Recipe:
         outcome_weight=1.0,
         optimizer="muon",
         learning_rate=5e-3,
+        weight_decay=0.5,
         cosine_span=1.0,
         final_rate=0.0,
         temperature=0.25,
@@ -132,7 +133,7 @@ def _fast(game: str) -> Recipe:
 
 
 def _strong(game: str) -> Recipe:
-    return replace(_fast(game), epoch_updates=3200)
+    return replace(_fast(game), epoch_updates=2400, weight_decay=1.0)
 
 
 RECIPES = {"paper": _paper, "fast": _fast, "strong": _strong, "small": _small}
