@@ -89,10 +89,10 @@ def evaluation() -> None:
 
 def precision() -> None:
     for name in ("bfloat16", "float32"):
-        run = train(inputs.recorded(), 1000, "--recipe=fast", f"--set=precision={name}").path
+        run = train(inputs.recorded(), 1000, "--recipe=small", f"--set=precision={name}").path
         losses = [line["loss"] for line in metrics(run)]
         report(
-            f"fast recipe's loss, {name}",
+            f"small recipe's loss, {name}",
             f"{np.mean(losses[-4:]):.3f} after 1,000 updates",
         )
 
@@ -105,7 +105,7 @@ def scale() -> None:
         f"{large.seconds:.0f} s, {large.seconds / later.seconds:.1f}×, {large.gigabytes:.2f} GB",
     )
     # Long enough to use up the first pool and load the second.
-    small, pooled = (train(done.path, 5000, "--recipe=fast") for done in (one, large))
+    small, pooled = (train(done.path, 5000, "--recipe=small") for done in (one, large))
     report(
         "training on it",
         f"{small.seconds / pooled.seconds:.0%} of the speed, {pooled.gigabytes:.2f} GB",

@@ -22,13 +22,13 @@ def study() -> None:
     Its start-up and loading are not counted. The study's are.
     """
     *_, store = build_dataset("Breakout", *CELLS, **DATA)
-    run = train(store, "fast", out=fresh("run"))
+    run = train(store, "small", out=fresh("run"))
     training = sum(line["seconds"] for line in metrics(run))
     began = time.perf_counter()
     played = decisions(evaluate(run))
     each_decision = (time.perf_counter() - began) / played
 
-    options = DATA | {"game": "Breakout", "noise": CELLS[0], "ratio": CELLS[1], "recipe": "fast"}
+    options = DATA | {"game": "Breakout", "noise": CELLS[0], "ratio": CELLS[1], "recipe": "small"}
     done = noisydt("study", *(f"--{k}={v}" for k, v in options.items()), f"--out={fresh('study')}")
     results = list(Path(done.path).glob("results/*/*/*.json"))
     alone = len(results) * training + each_decision * sum(map(decisions, results))

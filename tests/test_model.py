@@ -90,6 +90,7 @@ def test_the_papers_schedule():
         ({"precision": "float32", **SMALL}, 1e-3),
         ({"precision": "float32", "context": 13}, 1e-3),
         ({"precision": "bfloat16"}, 0.15),
+        ({"precision": "bfloat16", **KEYPOINTS}, 0.15),
     ],
 )
 def test_loss_and_gradients_match_the_plain_model(store, settings, tolerance, dropout):
@@ -232,8 +233,9 @@ def test_the_optimiser_is_adamw_with_clipping(store):
         plain.load_state_dict(model.state_dict())  # rounding would soon flip a ReLU in one of them
 
 
-def test_the_evaluators_bfloat16_stays_near_float32(store):
-    recipe, episode = Recipe(**TINY), max(open_store(store).episodes(), key=len)
+@pytest.mark.parametrize("settings", [{}, KEYPOINTS])
+def test_the_evaluators_bfloat16_stays_near_float32(store, settings):
+    recipe, episode = Recipe(**TINY | settings), max(open_store(store).episodes(), key=len)
     policies = [Policy(random_model(recipe), bfloat16) for bfloat16 in (False, True)]
     row = np.array([0])
     for policy in policies:

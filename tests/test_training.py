@@ -172,7 +172,8 @@ def test_training_learns_an_action_that_takes_both_the_screen_and_the_return(bui
         frames[sides == 0, 20:60, :30] = frames[sides == 1, 20:60, -30:] = 200
         episodes.append(Logged(frames, 2 * good + sides, np.float32([0] * 11 + [good])))
     store = build(source=write_dopamine(Path("logs"), [episodes]))
-    small = {"context": 1, "layers": 1, "width": 32, "channels": 4, "batch_size": 32}
+    small = {"context": 1, "layers": 1, "width": 32, "batch_size": 32}
+    small |= {"keypoints": 8} if recipe == "fast" else {"channels": 4}
     short = {"epochs": 1, "epoch_updates": 200, "warmup_actions": 0, "learning_rate": 0.003}
     # Either input alone leaves a loss of ln 2.
     assert metrics(train(store, recipe, settings=small | short))[-1]["loss"] < 0.1

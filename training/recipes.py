@@ -21,6 +21,7 @@ from datasets_spec.support.options import (
 )
 
 MAX_BATCH_STEPS = 1 << 20  # their observations alone take 30 GB
+OF_CONVOLUTIONS = ("channels", "center_frames", "frame_gain", "motion_gain")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,6 +144,11 @@ def make_recipe(name: str, game: str, settings: Mapping[str, object]) -> Recipe:
     recipe = replace(RECIPES[name](game), **parse_settings(settings))
     if recipe.width % recipe.heads:
         raise NoisydtError(f"width ({recipe.width}) must be a multiple of heads ({recipe.heads}).")
+    if recipe.keypoints and (idle := [n for n in OF_CONVOLUTIONS if n in recipe.changed()]):
+        raise NoisydtError(
+            f"{idle[0]} is a setting of the convolutions, and this model has keypoints instead. "
+            "Leave it out, or use --recipe small, or set keypoints=0."
+        )
     if (steps := recipe.batch_size * recipe.context) > MAX_BATCH_STEPS:
         raise NoisydtError(
             f"A batch of {steps:,} steps cannot fit in memory. Lower batch_size or context, so "
