@@ -26,7 +26,7 @@ def plain_foreground(frame, background, contrasts):
     """One frame's map, in grey levels."""
     away = contrasts[background, frame].astype(float)
     patches = np.abs(signal.correlate2d(away, np.full((2, 2), 1 / 4), "valid"))
-    floor = min(48, np.floor(22 * np.median(patches[2::5, 2::5])) / 4)
+    floor = min(48, np.floor(22 * np.median(patches[2::3, 2::3])) / 4)
     tent = np.outer([1, 2, 1], [1, 2, 1]) / 16
     smooth = signal.correlate2d(np.maximum(patches - floor, 0), tent, "valid")[::2, ::2]
     return np.minimum(127, np.round(smooth * (1 + floor / 8)))

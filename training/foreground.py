@@ -53,7 +53,7 @@ class Foreground(nn.Module):
         x = x[:, 1:] + x[:, :-1]
         x = (x[:, :, 1:] + x[:, :, :-1]).abs_()  # a ball fills about 2×2 pixels, and noise does not
         # Most of a screen is background, so the median patch measures this frame's own noise.
-        probes = x[:, 2::5, 2::5].flatten(1)
+        probes = x[:, 2::3, 2::3].flatten(1)
         median = probes.topk(probes.shape[1] // 2 + 1, sorted=False).values.amin(1)
         floor = (NOISE_MEDIANS * median).floor().clamp(max=MAX_FLOOR)[:, None, None]
         x = _halved(_halved(x.sub_(floor).relu_()).mT).mT
