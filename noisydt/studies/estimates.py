@@ -87,7 +87,14 @@ def estimate(study: Study, trials: list[Trial], times: float = 1) -> str:
 
 def _shape_of(recipe: Recipe) -> Recipe:
     """Without the settings that take no time, so that their values need not each be timed."""
-    free = "epochs", "epoch_updates", "learning_rate", "weight_decay", "outcome_weight", "final_rate"
+    free = (
+        "epochs",
+        "epoch_updates",
+        "learning_rate",
+        "weight_decay",
+        "outcome_weight",
+        "final_rate",
+    )
     return replace(recipe, **{name: getattr(Recipe, name) for name in free})
 
 
