@@ -194,7 +194,7 @@ def test_scoring_again_trains_nothing_needs_no_data_and_pools_nothing(study, job
     assert "paper protocol, target 90 (game points)" in page and "scored in another way" in page
 
     jobs.clear()
-    back = ["--episodes=2", "--protocol=matched", "--no-final-only", "--temperature=0.5"]
+    back = ["--episodes=2", "--protocol=matched", "--no-final-only", "--temperature=0.25"]
     assert invoke("study", f"--out={study}", *back).exit_code == 0
     assert not jobs and rows(study) == before
 

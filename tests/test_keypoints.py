@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,11 +11,12 @@ import torch
 from datasets_spec import NoisydtError, open_store
 from datasets_spec.noise import NOISES, PAPER_NOISES
 from datasets_spec.noising import add_noise
+from noisydt import run_study, train
 from noisydt.training.batches import Batches
 from noisydt.training.foreground import Foreground
 from noisydt.training.muon import Muon
 from noisydt.training.outcomes import step_weights
-from noisydt.training.recipes import Recipe, make_recipe
+from noisydt.training.recipes import Recipe
 from noisydt.training.update import Updater
 from oracles.plain_model import plain_foreground
 from tests.conftest import TINY
@@ -135,10 +137,12 @@ def test_with_muon_every_weight_moves_once(store):
             assert step.abs().max() == pytest.approx(1, abs=0.01), name
 
 
-def test_a_setting_that_would_do_nothing_is_refused():
+def test_a_setting_that_would_do_nothing_is_refused(store):
     with pytest.raises(NoisydtError, match="channels is a setting of the convolutions"):
-        make_recipe("fast", "Pong", {"channels": 8})
-    assert make_recipe("fast", "Pong", {"channels": 8, "keypoints": 0}).channels == 8
+        train(store, "fast", settings={"channels": 8})
+    with pytest.raises(NoisydtError, match="motion_gain is a setting of the convolutions"):
+        run_study(game="Pong", recipe="fast", compare="motion_gain=1,8")
+    assert not list(Path().iterdir())
 
 
 def test_guidance_acts_only_in_play_and_only_on_the_lowest_returns(store):

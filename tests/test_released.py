@@ -93,7 +93,7 @@ def test_a_study_in_the_default_folder_of_0_2_0_is_found_by_its_settings():
     old = shutil.copytree("lab/study", "studies/fast-0123abcd")
     study = open_study(old)
     same = study.conditions.part(Conditions) | {"game": "Breakout", "source": study.request.source}
-    assert plan_study(None, same).folder != study.folder  # `fast` is another model now
+    assert plan_study(None, same | {"settings": {}}).folder != study.folder  # another model now
     same["settings"] = vars(study.recipes["Breakout"])
     assert plan_study(None, same).folder == study.folder
     assert plan_study(None, same | {"episodes": 3}).folder == study.folder  # to be scored again

@@ -232,7 +232,7 @@ def test_a_strength_never_passes_to_another_noise(source, jobs):
 
 
 def test_naming_a_default_is_the_same_study(finished, jobs):
-    usual = {"head": 2, "replay_run": 1, "temperature": 0.5, "strength": 60, "protocol": "matched"}
+    usual = {"head": 2, "replay_run": 1, "temperature": 0.25, "strength": 60, "protocol": "matched"}
     run_study(shutil.copytree(finished, "copy"), **usual)
     assert not jobs and len(read_findings(open_study("copy")).results) == 4
 
@@ -355,7 +355,7 @@ def test_a_result_from_elsewhere_is_not_pooled(finished, tmp_path, stranger, job
 
 @pytest.mark.parametrize(
     "change",
-    [{"seed": 9}, {"final_only": True}, {"episodes": 1}, {"target": 1.5}, {"temperature": 0.25}],
+    [{"seed": 9}, {"final_only": True}, {"episodes": 1}, {"target": 1.5}, {"temperature": 0.5}],
 )
 def test_a_result_scored_in_another_way_is_not_pooled(finished, tmp_path, change):
     study = open_study(shutil.copytree(finished, tmp_path / "copy"))

@@ -40,6 +40,7 @@ def train(
     request = TrainRequest(**options)
     store, device = open_store(request.dataset), hardware.best_device()
     settings = request.recipe_for(store.game)
+    settings.refuse_idle_settings()
     config = RunConfig(
         recipe=request.recipe,
         seed=request.seed,

@@ -63,6 +63,14 @@ class Recipe(Request):
     precision: str = option("auto", one_of("auto", "bfloat16", "float32"))
     cuda_graph: bool = option(True, switch)
 
+    def refuse_idle_settings(self) -> None:
+        """Not part of `make_recipe`: an earlier `fast` study may have set these."""
+        if self.keypoints and (idle := [n for n in OF_CONVOLUTIONS if n in self.changed()]):
+            raise NoisydtError(
+                f"{idle[0]} is a setting of the convolutions, and this model has keypoints "
+                "instead. Leave it out, or use --recipe small, or set keypoints=0."
+            )
+
     def updates_per_epoch(self, steps: int) -> int:
         return self.epoch_updates or math.ceil(steps / self.batch_size)
 
@@ -144,11 +152,6 @@ def make_recipe(name: str, game: str, settings: Mapping[str, object]) -> Recipe:
     recipe = replace(RECIPES[name](game), **parse_settings(settings))
     if recipe.width % recipe.heads:
         raise NoisydtError(f"width ({recipe.width}) must be a multiple of heads ({recipe.heads}).")
-    if recipe.keypoints and (idle := [n for n in OF_CONVOLUTIONS if n in recipe.changed()]):
-        raise NoisydtError(
-            f"{idle[0]} is a setting of the convolutions, and this model has keypoints instead. "
-            "Leave it out, or use --recipe small, or set keypoints=0."
-        )
     if (steps := recipe.batch_size * recipe.context) > MAX_BATCH_STEPS:
         raise NoisydtError(
             f"A batch of {steps:,} steps cannot fit in memory. Lower batch_size or context, so "

@@ -122,7 +122,8 @@ def number(low: float, high: float) -> Parser:
 
 
 def one_of(*choices: str) -> Parser:
-    return _checked(str, lambda text: text in choices, " or ".join(choices))
+    listed = " or ".join(filter(None, [", ".join(choices[:-1]), choices[-1]]))
+    return _checked(str, lambda text: text in choices, listed)
 
 
 _TRUTH = dict.fromkeys(["true", "1", "yes", "y", "on"], True)

@@ -150,6 +150,7 @@ def _completed(study: Study, request: GridRequest, earlier: list[Trial]) -> Stud
             raise NoisydtError(f"This study compares temperatures. {PAPER_HAS_NO_TEMPERATURE}")
         protocol_name(trial.game, conditions.recipe, conditions)
         recipes[trial.recipe_key] = conditions.recipe_for(trial.game)
+        recipes[trial.recipe_key].refuse_idle_settings()
     tested = _screens(request, study.trials + earlier) if isinstance(request, StudyRequest) else []
     return replace(study, recipes=recipes, screens=tested)
 
