@@ -8,7 +8,7 @@ from datasets_spec.games import FRAME_SHAPE
 
 SIDE = 41  # of the map
 LEVELS = 256
-NOISE_MEDIANS = 5.5  # about one gaussian patch in 5,000 lies further out
+NOISE_MEDIANS = 5.5  # lower lets gaussian noise through, and higher loses a faint ball
 MAX_FLOOR = 4 * 48  # of a 2×2 patch: in a game that scrolls, the median is not noise
 
 

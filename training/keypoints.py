@@ -1,6 +1,6 @@
 """An encoder that sees where things are: the foreground's centre of mass in learnt regions.
 
-A few dozen coordinates leave no room to memorise a wall of bricks, as convolutions do, and a
+A few dozen coordinates leave less room to memorise a wall of bricks than convolutions do, and a
 ball's speed is one subtraction, wherever the ball is.
 """
 

@@ -94,48 +94,46 @@ def _paper(game: str) -> Recipe:
     return Recipe(context=PAPER_GAMES[game].context) if game in PAPER_GAMES else Recipe()
 
 
+# What the recipes for a CPU share.
+_ONE_STEP = Recipe(
+    context=1,
+    layers=1,
+    heads=4,
+    width=64,
+    dropout=0.0,
+    embed_timesteps=False,
+    epochs=3,
+    cosine_span=1.0,
+    final_rate=0.0,
+)
+
+
 def _small(game: str) -> Recipe:
-    return Recipe(
-        context=1,
-        layers=1,
-        heads=4,
-        width=64,
+    return replace(
+        _ONE_STEP,
         channels=16,
-        dropout=0.0,
         center_frames=True,
         frame_gain=4.0,
         motion_gain=8.0,
         return_bins=9,
-        embed_timesteps=False,
-        epochs=3,
         epoch_updates=1700,
         learning_rate=2e-3,
-        cosine_span=1.0,
-        final_rate=0.0,
         temperature=0.5,
     )
 
 
 def _fast(game: str) -> Recipe:
-    return Recipe(
-        context=1,
-        layers=1,
-        heads=4,
-        width=64,
+    return replace(
+        _ONE_STEP,
         keypoints=48,
-        dropout=0.0,
         return_bins=16,
         root_returns=True,
-        embed_timesteps=False,
         batch_size=480,
-        epochs=3,
         epoch_updates=800,
         outcome_weight=1.0,
         optimizer="muon",
         learning_rate=5e-3,
         weight_decay=0.5,
-        cosine_span=1.0,
-        final_rate=0.0,
         temperature=0.25,
         guidance=2.0,
     )

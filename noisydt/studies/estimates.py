@@ -92,6 +92,7 @@ def _shape_of(recipe: Recipe) -> Recipe:
         "epoch_updates",
         "learning_rate",
         "weight_decay",
+        "frame_gain",
         "outcome_weight",
         "final_rate",
     )
