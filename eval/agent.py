@@ -15,6 +15,10 @@ from noisydt.eval.request import AgentRequest, Asking, EvalOptions
 from noisydt.training.hardware import best_device, uses_bfloat16
 from noisydt.training.runs import Checkpoint, Run, open_run
 
+# A sharp agent can wait for ever to serve, or loop. After this many steps without a reward, every
+# tenth step is sampled as the data's players would have played it, at temperature 1.
+PATIENCE, RESTLESS_EVERY = 300, 10
+
 
 class Agent:
     """Remembers each row's recent steps, and takes the actions it returns to have been played."""
@@ -31,9 +35,11 @@ class Agent:
         self.game, self.protocol, self.target = run.config.game, protocol.name, protocol.target
         self.__name__ = run.folder.name
         self.temperature = protocol.temperature or 0.0
-        bfloat16 = uses_bfloat16(run.config.settings.precision, best_device())
-        self._policy = Policy(run.model_at(checkpoint).to(best_device()), bfloat16)
+        settings, device = run.config.settings, best_device()
+        bfloat16 = uses_bfloat16(settings.precision, device)
+        self._policy = Policy(run.model_at(checkpoint).to(device), bfloat16, settings.cuda_graph)
         self._randoms = [np.random.RandomState(each) for each in row_seeds]
+        self._returns, self._waited = np.zeros(0, np.float32), np.zeros(0, np.int64)
 
     def __call__(
         self, observations: ArrayLike, returns_to_go: ArrayLike, first: ArrayLike
@@ -43,14 +49,20 @@ class Agent:
         if len(stacks) != len(self._policy.timesteps):
             self._begin(starts)
         self._policy.timesteps[starts] = 0
+        self._waited = np.where(starts | (returns != self._returns), 0, self._waited + 1)
+        self._returns = returns.copy()
         actions = np.zeros(len(stacks), np.int64)
         if len(rows := np.flatnonzero(~idle_rows(stacks, returns, starts))):
             logits = self._policy.logits(rows, stacks[rows], returns[rows])
             # Adding Gumbel noise and taking the largest is sampling from the softmax.
             noise = np.stack([self._randoms[row].gumbel(size=logits.shape[1]) for row in rows])
-            actions[rows] = (logits + self.temperature * noise).argmax(1)
+            actions[rows] = (logits + self._temperatures()[rows, None] * noise).argmax(1)
             self._policy.advance(rows, actions[rows])
         return actions
+
+    def _temperatures(self) -> NDArray[np.float64]:
+        is_restless = (self._waited >= PATIENCE) & (self._waited % RESTLESS_EVERY == 0)
+        return np.where(is_restless & (0 < self.temperature < 1), 1.0, self.temperature)
 
     def _begin(self, starts: NDArray[np.bool_]) -> None:
         if not starts.all():
@@ -59,6 +71,7 @@ class Agent:
                 "them in the first call, and keep their number the same from then on."
             )
         self._policy.reset(len(starts))
+        self._returns, self._waited = np.zeros(len(starts), "f4"), np.zeros(len(starts), np.int64)
         more = range(len(self._randoms), len(starts))
         self._randoms += [np.random.RandomState([self.seed, row]) for row in more]
 

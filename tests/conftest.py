@@ -13,6 +13,8 @@ from noisydt import build_dataset
 from oracles.shards import make_episodes, write_dopamine
 from tests.stores import REPOSITORY
 
+# Tests demand equal bits, which only a CPU gives. `make gpu-check` is for GPUs.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

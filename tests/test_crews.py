@@ -27,8 +27,7 @@ def watch(monkeypatch, source, together, **options):
             moments.append(list(running))
         if len(running) >= together:
             met.set()
-        if job.stage == "eval" or not crews.visible_gpus():
-            met.wait(20)
+        met.wait(20)
         time.sleep(0.05)
         with lock:
             running.remove(mine)
@@ -53,11 +52,11 @@ def test_all_cores_are_used_as_far_as_memory_allows(
     assert fullest == [("train", threads, None)] * width
 
 
-def test_each_gpu_trains_one_run_while_it_scores_another(monkeypatch, source):
+def test_each_gpu_has_one_job_at_a_time(monkeypatch, source):
     monkeypatch.setattr(crews, "visible_gpus", lambda: ["3", "GPU-5f"])
     monkeypatch.setattr(crews, "free_memory", lambda: 99e9)
-    moments = [Counter((s, gpu) for s, _, gpu in each) for each in watch(monkeypatch, source, 4)]
-    assert max(max(each.values()) for each in moments) == 1 and max(map(len, moments)) == 4
+    moments = [Counter(gpu for *_, gpu in each) for each in watch(monkeypatch, source, 2)]
+    assert max(max(each.values()) for each in moments) == 1 and max(map(len, moments)) == 2
 
 
 def test_the_gpus_are_those_that_the_user_left_visible(monkeypatch):

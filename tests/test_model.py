@@ -1,6 +1,4 @@
-import itertools
 import math
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,10 +9,8 @@ from torch.nn import functional as F
 
 from datasets_spec import open_store
 from noisydt.eval.policy import Policy
-from noisydt.training import graphs
 from noisydt.training.batches import IGNORED, Batches
 from noisydt.training.config import Dataset
-from noisydt.training.hardware import best_device
 from noisydt.training.model import NO_DROPOUT, DecisionTransformer, Dropout, ReturnEmbedding, attend
 from noisydt.training.recipes import Recipe, make_recipe
 from noisydt.training.update import Updater
@@ -190,26 +186,6 @@ def test_the_evaluator_computes_the_trainers_logits_as_the_window_slides(store, 
             returns, stacks, actions, first = map(torch.from_numpy, arrays)
             expected = model(returns, stacks, actions.long(), first)[0, min(step, last)]
             np.testing.assert_allclose(logits, expected.detach(), atol=1e-5)
-
-
-@pytest.mark.parametrize("pool_steps", [10**6, 800])
-def test_updates_through_a_graphs_fixed_buffers_equal_plain_ones(store, monkeypatch, pool_steps):
-    """On a CPU a stand-in replays the work; with a GPU, the real graph does."""
-    device = best_device()
-    recipe = Recipe(**TINY | {"batch_size": 160}, dropout=0, precision="float32", cuda_graph=False)
-    plain = Updater(random_model(recipe).to(device), recipe)
-    graphed = Updater(random_model(recipe).to(device), replace(recipe, cuda_graph=True))
-    if device == CPU:
-        monkeypatch.setattr(graphs, "on_side_stream", lambda work: work())
-        monkeypatch.setattr(graphs, "capture", lambda work: work)
-        graphed._run = graphs.Replayer(graphed._update, recipe.batch_size)
-    prepare = plain.model.encoder.prepare
-    batches = Batches(open_store(store), 160, 5, 0, pool_steps, prepare, 0, 1).starting_at(0)
-    for update, batch in enumerate(itertools.islice(batches, 12), 1):  # the tenth is short
-        found, expected = (each.step(batch, update * 1e-4, 0) for each in (graphed, plain))
-        assert found.tolist() == pytest.approx(
-            expected.tolist(), rel=1e-2 if device != CPU else 1e-4
-        )
 
 
 def test_the_optimiser_is_adamw_with_clipping(store):

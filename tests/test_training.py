@@ -157,7 +157,6 @@ def test_divergence_is_an_error_and_leaves_no_checkpoint(store, tmp_path):
     assert not list(tmp_path.glob("run/*.pt"))
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="the notice is for CPUs")
 def test_the_paper_recipe_says_how_long_it_will_take(store, capsys):
     train(store, max_steps=1, settings=SHORT)
     assert "RECIPE=fast" in capsys.readouterr().err

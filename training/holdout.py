@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from datasets_spec import Store
 from datasets_spec.support.terminal import say
 from noisydt.training.batches import IGNORED, Batch
+from noisydt.training.hardware import without_tf32
 from noisydt.training.update import CPU_PART_STEPS, Updater
 
 
@@ -25,7 +26,10 @@ def holdout_metrics(store: Store, holdout: float, updater: Updater) -> dict[str,
         for anchors in np.split(starts, range(size, len(starts), size)):
             windows = episode.windows(anchors, model.context)
             batch = Batch.of(windows, frames)
-            with torch.autocast(device.type, torch.bfloat16, updater.bfloat16):
+            with (
+                without_tf32(device),
+                torch.autocast(device.type, torch.bfloat16, updater.bfloat16),
+            ):
                 logits = model(*batch.inputs())
             # The last window moves back, over steps that are counted already.
             is_new = torch.from_numpy(windows.timesteps >= anchors[:, None]).to(device)

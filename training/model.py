@@ -127,7 +127,8 @@ def attend(qkv: Tensor, dropout: Dropout, read: slice) -> Tensor:
     """Causal attention: [3, B, heads, tokens, D / heads] → [B, heads, `read` tokens, D / heads]."""
     tokens = qkv.shape[3]
     by_hand = qkv.is_cpu and not _is_traced()
-    if by_hand and (dropout.rate or (tokens > VECTOR and read == slice(None))):
+    is_long_bfloat16 = qkv.dtype == torch.bfloat16 and tokens > VECTOR and read == slice(None)
+    if by_hand and (dropout.rate or is_long_bfloat16):
         return _attend_in_steps(qkv, dropout, read)
     q, k, v = qkv
     if read == slice(None):
@@ -138,7 +139,7 @@ def attend(qkv: Tensor, dropout: Dropout, read: slice) -> Tensor:
 
 
 def _attend_in_steps(qkv: Tensor, dropout: Dropout, read: slice) -> Tensor:
-    """With keys padded to whole registers, twice as fast as the CPU's fused attention."""
+    """With keys padded to whole registers, twice as fast in bfloat16 as the fused attention."""
     tokens = qkv.shape[3]
     q, k, v = F.pad(qkv, (0, 0, 0, -tokens % VECTOR)).contiguous().flatten(1, 2)
     future = q.new_full((tokens, k.shape[1]), -torch.inf).triu_(1)[read]

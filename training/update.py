@@ -13,10 +13,10 @@ from datasets_spec.errors import NoisydtError
 from datasets_spec.games import FRAME_BYTES
 from datasets_spec.support.terminal import size_text
 from datasets_spec.windows import STACK
+from noisydt.training import graphs
 from noisydt.training.batches import IGNORED, Batch
 from noisydt.training.foreground import SIDE
-from noisydt.training.graphs import Replayer
-from noisydt.training.hardware import memory, uses_bfloat16
+from noisydt.training.hardware import memory, uses_bfloat16, without_tf32
 from noisydt.training.model import DecisionTransformer, Dropout
 from noisydt.training.muon import Muon
 from noisydt.training.recipes import Recipe
@@ -79,7 +79,7 @@ class Updater:
         self._muon = Muon(list(matrices), recipe.weight_decay, map_parts)
         decayed = [weight for weight in decayed if all(weight is not m for m in matrices)]
         groups: list[dict[str, Any]] = [{"params": decayed}, {"params": others, "weight_decay": 0}]
-        graphed = self.device.type == "cuda" and recipe.cuda_graph
+        graphed = recipe.cuda_graph and graphs.has_graphs(self.device)
         self.optimizer = torch.optim.AdamW(
             groups,
             lr=torch.zeros((), device=self.device),  # a graph reads it anew at each replay
@@ -89,7 +89,9 @@ class Updater:
             capturable=graphed,
         )
         self._seed = 0
-        self._run = Replayer(self._update, recipe.batch_size) if graphed else self._update
+        self._run = (
+            graphs.GraphedUpdates(self._update, recipe.batch_size) if graphed else self._update
+        )
 
     @property
     def precision(self) -> str:
@@ -114,7 +116,8 @@ class Updater:
         self._seed = seed
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
-        return self._run(batch)
+        with without_tf32(self.device):
+            return self._run(batch)
 
     def _update(self, batch: Batch) -> Tensor:
         loss = self.backward(batch, self._seed)

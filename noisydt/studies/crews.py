@@ -14,7 +14,6 @@ from datasets_spec.errors import NoisydtError
 from datasets_spec.support.machine import host_memory, usable_cores
 from noisydt.studies.jobs import Job, run_job
 
-STAGES = "train", "eval"
 MAX_QUEUED = 512  # runs that wait on a cluster at once
 
 
@@ -62,20 +61,19 @@ def _on_cores(width: int, cores: int) -> Crew:
 
 
 def _on_gpus(gpus: list[str], cores: int) -> Crew:
-    """Each GPU trains one run while it scores another, so it never waits for the emulator."""
-    free: dict[str, queue.SimpleQueue[str]] = {stage: queue.SimpleQueue() for stage in STAGES}
-    for stage in STAGES:
-        for gpu in gpus:
-            free[stage].put(gpu)
+    """One job for each GPU: in exclusive mode, as on many clusters, a second would fail."""
+    free: queue.SimpleQueue[str] = queue.SimpleQueue()
+    for gpu in gpus:
+        free.put(gpu)
 
     def run(job: Job, _: int) -> str | None:
-        gpu = free[job.stage].get()
+        gpu = free.get()
         try:
             return run_job(job, max(1, cores // len(gpus)), gpu)
         finally:
-            free[job.stage].put(gpu)
+            free.put(gpu)
 
-    return Crew(2 * len(gpus), run)
+    return Crew(len(gpus), run)
 
 
 def _client(scheduler: str) -> Any:

@@ -1,37 +1,27 @@
 """What a study will take, from a few timed steps on this machine."""
 
-import functools
 import math
-import time
-from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
 import torch
 
-from datasets_spec.games import FRAME_SHAPE
 from datasets_spec.support.places import Place
 from datasets_spec.support.terminal import duration_text, size_text
 from datasets_spec.variants import CLEAN
-from noisydt.eval.episodes import OBSERVATION_SHAPE
-from noisydt.eval.policy import Policy
 from noisydt.pipeline.request import ALL, SAMPLE, SAMPLE_STEPS
 from noisydt.studies.cells import Trial
 from noisydt.studies.folders import Study
+from noisydt.studies.timing import EPISODE_STEPS, timings
 from noisydt.training import hardware
-from noisydt.training.batches import Batch
-from noisydt.training.model import DecisionTransformer
 from noisydt.training.recipes import Recipe
-from noisydt.training.update import Updater, part_count, require_memory, step_bytes, update_bytes
+from noisydt.training.update import step_bytes, update_bytes
 
 NOISY_FRAME_BYTES = 6100  # gaussian noise, which compresses worst
 CLEAN_FRAME_BYTES = 100
 ALL_STEPS = 50_000_000
-EPISODE_STEPS = 1500
 EMULATOR_STEP_SECONDS = 2e-4
 START_UP_SECONDS = 6
 PROCESS_BYTES = 1.5e9  # of a job, besides its frames
-TIMED_STEPS = 8192  # of a batch; a larger one is scaled from this many
 
 
 def stored_steps(study: Study, trial: Trial) -> int:
@@ -56,24 +46,25 @@ def job_bytes(study: Study) -> float:
 
 
 def estimate(study: Study, trials: list[Trial], times: float = 1) -> str:
-    time_steps = functools.cache(_time_steps)
+    shapes = list({_shape_of(study.recipes[trial.recipe_key]) for trial in trials})
+    timed = dict(zip(shapes, timings(shapes), strict=True))
     seconds = run_bytes = 0.0
     untrained = [trial.run for trial in trials if not study.proofs_of_training(trial)]
     to_train = set(untrained)
     for trial in trials:
         conditions = study.conditions_of(trial.game, trial.changes)
         recipe, steps = study.recipes[trial.recipe_key], expected_steps(study, trial)
-        update_seconds, decision_seconds, weights = time_steps(_shape_of(recipe))
+        timing = timed[_shape_of(recipe)]
         updates = recipe.total_updates(steps, conditions.max_steps)
         epochs = math.ceil(updates / recipe.updates_per_epoch(steps))
         episodes = conditions.episodes * (1 if conditions.final_only else epochs)
         decisions = episodes * min(EPISODE_STEPS, conditions.max_episode_steps)
         decisions *= len(study.missing_results(trial))
-        seconds += START_UP_SECONDS + decisions * (decision_seconds + EMULATOR_STEP_SECONDS)
+        seconds += START_UP_SECONDS + decisions * (timing.decision_seconds + EMULATOR_STEP_SECONDS)
         if trial.run in to_train:
             to_train.remove(trial.run)
-            seconds += updates * update_seconds
-            run_bytes += (epochs + 3) * 4 * weights  # the state has two moments for each weight
+            seconds += updates * timing.update_seconds + steps * timing.frame_seconds
+            run_bytes += (epochs + 3) * 4 * timing.weights  # the state has two moments each
     seconds /= max(1, torch.cuda.device_count())
     everything = stored_steps(study, trials[0])
     assumed = f"If all is {everything:,} steps:\n" if study.conditions.steps == ALL else ""
@@ -112,42 +103,3 @@ def _store_bytes(study: Study, trials: list[Trial]) -> float:
         copies[copy] = max(copies.get(copy, 0), steps * variant.ratio * NOISY_FRAME_BYTES)
         copies[selection, CLEAN.name] = steps * CLEAN_FRAME_BYTES
     return sum(copies.values())
-
-
-def _time_steps(recipe: Recipe) -> tuple[float, float, int]:
-    """The seconds of an update and of a decision, and the number of weights."""
-    device = hardware.best_device()
-    require_memory(recipe, device)
-    timed = min(recipe.batch_size, max(1, TIMED_STEPS // recipe.context))
-    scale, recipe = recipe.batch_size / timed, replace(recipe, batch_size=timed)
-    model = DecisionTransformer(recipe, 18, EPISODE_STEPS, (0, 1)).to(device)
-    zeros = torch.zeros(recipe.batch_size, recipe.context, 4, dtype=torch.long, device=device)
-    frames, steps = torch.zeros(1, *FRAME_SHAPE, dtype=torch.uint8, device=device), zeros[..., 0]
-    batch = Batch(
-        model.encoder.prepare(frames),
-        zeros,
-        steps.float(),
-        steps,
-        steps[:, 0],
-        steps,
-        steps.float(),
-    )
-    with hardware.side_by_side(part_count(recipe, device)) as map_parts:
-        updater = Updater(model, recipe, map_parts)
-        update = _fastest(lambda: updater.step(batch, 0, 0).tolist(), times=8)
-    with hardware.side_by_side(torch.get_num_threads()):
-        policy, rows = Policy(model.eval(), updater.bfloat16), np.arange(5)
-        policy.reset(len(rows))
-        policy.timesteps[:] = recipe.context
-        seen = np.zeros((len(rows), *OBSERVATION_SHAPE), np.uint8), np.zeros(len(rows), np.float32)
-        decision = _fastest(lambda: policy.logits(rows, *seen), times=8) / len(rows)
-    return scale * update, decision, sum(weight.numel() for weight in model.parameters())
-
-
-def _fastest(work: Callable[[], object], times: int) -> float:
-    seconds: list[float] = []
-    while len(seconds) < times and (len(seconds) < 2 or min(seconds) * len(seconds) < 2):
-        began = time.perf_counter()
-        work()
-        seconds.append(time.perf_counter() - began)
-    return min(seconds)
