@@ -93,6 +93,21 @@ def test_actions_are_drawn_from_the_softmax(run, monkeypatch, temperature):
     assert np.bincount(actions) / 2000 == pytest.approx(expected, abs=0.03)
 
 
+def test_a_sharp_agent_that_earns_nothing_is_sometimes_less_sharp(run, monkeypatch):
+    monkeypatch.setattr(Policy, "logits", lambda _, rows, *__: np.array([[1, 0, 0, 0]] * len(rows)))
+    sharp, greedy = (load_agent(run, "matched", temperature=each) for each in (0.01, 0))
+    stacks, strays = np.zeros((60, 4, 84, 84), np.uint8), []
+    for step in range(330):
+        # Twenty rows earn nothing, twenty earn once, and twenty start again.
+        returns = np.repeat([9, 9 - (step >= 100), 9], 20)
+        first = np.repeat([step == 0, step == 0, step % 100 == 0], 20)
+        strays.append(sharp(stacks, returns, first) != 0)
+        assert not greedy(stacks, returns, first).any()
+    steps, rows = np.nonzero(strays)
+    assert set(steps) == {300, 310, 320} and rows.max() < 20
+    assert len(rows) / 60 == pytest.approx(3 / (3 + np.e), abs=0.2)
+
+
 def test_a_game_outside_the_paper_with_another_rom(tmp_path):
     logs = write_dopamine(tmp_path / "logs", [make_episodes([30])])
     (store,) = build_dataset("MsPacman", source=logs, steps="all")
