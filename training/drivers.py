@@ -22,7 +22,7 @@ def has_usable_gpu() -> bool:
 def _why_cuda_fails() -> str:
     reason = "CUDA does not start"
     try:
-        torch.cuda.init()  # type: ignore[no-untyped-call]
+        torch.cuda.init()
     except RuntimeError as error:
         reason = str(error).partition(". ")[0]
     if "too old" not in reason:
