@@ -1,12 +1,13 @@
 # A thin layer over the noisydt command: GAME=Pong becomes --game=Pong, and so on.
 
-PYTHON := python3
+version = $(shell cat .python-version)
+PYTHON = python$(version)
 VENV := .venv
 DOPAMINE_VENV := .venv-dopamine
 PEERS := .venv-d3rlpy/.installed .venv-torchrl/.installed .venv-imagecorruptions/.installed
 readers := $(shell grep -E '^(torch|zarr)==' constraints.txt)
 d3rlpy_packages := $(readers) d3rlpy==2.8.1
-torchrl_packages := $(readers) torchrl==0.15.0
+torchrl_packages := $(readers) torchrl==0.15.1
 imagecorruptions_packages := imagecorruptions==1.1.2 albumentations==2.0.8 'setuptools<80'
 
 commands := dataset train eval export runs study tune report record demo ls info verify preview rm export-minari
@@ -17,6 +18,8 @@ unexport $(typed)
 MAKEOVERRIDES :=
 quote = '$(subst ','\'',$(1))'
 assignments = $(foreach name,$(typed),$(call quote,$(name)=$(value $(name))))
+is_recent = -c 'import sys; sys.exit(sys.version_info < tuple(map(int, "$(version)".split("."))))' 2>/dev/null
+stop = { echo $(call quote,$(1)) >&2; exit 1; }
 
 .PHONY: help setup test test-quick test-install conformance lint bench gpu-check $(commands)
 .NOTPARALLEL:
@@ -38,8 +41,9 @@ $(commands): $(VENV)/.installed
 setup: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) $(is_recent) || $(call stop,noisydt needs Python $(version). Install it or name it: make PYTHON=/path/to/python)
+	@[ ! -e $(VENV)/bin/python ] || $(VENV)/bin/python $(is_recent) || $(call stop,$(VENV) has a Python older than $(version). Delete that folder and run make setup.)
 	@echo 'Installing into $(VENV). This takes a few minutes, once.' >&2
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("noisydt needs Python 3.11 or newer. Name one: make PYTHON=python3.11")'
 	@$(PYTHON) -m venv $(VENV)
 	@$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]' >&2
 	@touch $@
@@ -68,11 +72,11 @@ gpu-check: $(VENV)/.installed
 	$(VENV)/bin/python -m benchmarks.gpu
 
 $(PEERS): .venv-%/.installed: Makefile
-	$(PYTHON) -m venv .venv-$*
+	$(PYTHON) -m venv --clear .venv-$*
 	.venv-$*/bin/python -m pip install --quiet $($*_packages)
 	touch $@
 
 $(DOPAMINE_VENV)/.installed: Makefile
-	$(PYTHON) -m venv $(DOPAMINE_VENV)
+	$(PYTHON) -m venv --clear $(DOPAMINE_VENV)
 	$(DOPAMINE_VENV)/bin/python -m pip install --quiet dopamine-rl==4.1.2 tensorflow-datasets==4.9.10 importlib-resources
 	touch $@

@@ -63,7 +63,8 @@ def time_loader(store: str, context: int, workers: int, batches: int) -> float:
     from noisydt import WindowDataset
 
     began, count = time.perf_counter(), 0
-    loader = DataLoader(WindowDataset(store, context), batch_size=128, num_workers=workers)
+    loading = {"num_workers": workers, "multiprocessing_context": "fork"} if workers else {}
+    loader = DataLoader(WindowDataset(store, context), batch_size=128, **loading)
     for batch in itertools.islice(loader, batches):
         batch["observations"].numpy().reshape(-1)[::4096].sum()
         count += len(batch["mask"])

@@ -84,7 +84,7 @@ def rom_id(game: str) -> str:
     return re.sub(r"(?<!^)(?=[A-Z])", "_", game).lower()
 
 
-def load_console(game: str, seed: int = 0) -> "ALEInterface":
+def load_console(game: str, seed: int = 0) -> ALEInterface:
     """The emulator as DQN-Replay had it."""
     import ale_py.roms  # slow to import, and readers of a store do not need it
 
@@ -96,7 +96,7 @@ def load_console(game: str, seed: int = 0) -> "ALEInterface":
     return console
 
 
-def environment_spec(game: str, **options: object) -> "EnvSpec":
+def environment_spec(game: str, **options: object) -> EnvSpec:
     """Of `noisydt.make_env`, for `gymnasium.make`."""
     from gymnasium.envs.registration import EnvSpec
 

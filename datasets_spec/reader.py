@@ -100,7 +100,7 @@ class Store:
         every = np.arange(self.episode_count)
         try:
             chosen = np.array(list(every if episodes is None else episodes))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             chosen = np.array(None)
         is_mask = chosen.dtype == bool and chosen.shape == every.shape
         if chosen.ndim != 1 or not (is_mask or chosen.dtype.kind in "iu" or not chosen.size):
@@ -237,7 +237,7 @@ def open_store(location: Location | Place | Store) -> Store:
         root = json.loads(text)
         attrs = root["attributes"]
         is_group = (root["zarr_format"], root["node_type"]) == (3, "group")
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise altered from None
     info = records.load(StoreInfo, attrs, place, altered)
     if not is_group or attrs.pop("checksum", None) != layout.digest(attrs):

@@ -44,7 +44,7 @@ class Variant:
         """Of the noise alone, as on every screen of a test."""
         return self._name("")
 
-    def on_every_screen(self) -> "Variant":
+    def on_every_screen(self) -> Variant:
         return Variant(self.noise, 1.0, self.strength, code=self.code)
 
     def as_test_options(self) -> dict[str, object]:
@@ -118,7 +118,7 @@ def _changed_pixels(noise: Noise, strength: float) -> float:
         below = noise.law(np.array([[DARK_GREY / 255]]), strength)[0]
         return float(1 - below[DARK_GREY] + below[DARK_GREY - 1]) * FRAME_BYTES
     assert noise.function
-    frame = np.random.RandomState(0).randint(1, 256, (1, *FRAME_SHAPE), np.uint8)
+    frame = np.random.RandomState(0).randint(1, 256, (1, *FRAME_SHAPE), dtype=np.uint8)
     return (noise.function(frame.copy(), strength, np.random.default_rng(0)) != frame).sum()
 
 

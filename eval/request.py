@@ -98,7 +98,7 @@ class Screens(Request):
         None, whole(1, 5), "Or its severity, 1 to 5.", flag="test-severity", alias="severity"
     )
 
-    def screens(self) -> "Variant":
+    def screens(self) -> Variant:
         from datasets_spec.variants import CLEAN, parse_test_noises
 
         found = parse_test_noises(self.noise, self.strength, self.severity)

@@ -25,7 +25,7 @@ class Listed:
     size: int
 
     @staticmethod
-    def of(store: Store) -> "Listed":
+    def of(store: Store) -> Listed:
         return Listed(store.place, store.info, sum(size for size, _ in store.files.values()))
 
 
@@ -86,7 +86,7 @@ def list_stores(root: Place) -> list[Listed]:
 def table(rows: Sequence[Sequence[object]]) -> str:
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return "\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells)
 
 
 def stores_table(stores: list[Listed]) -> str:

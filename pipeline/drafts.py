@@ -36,7 +36,7 @@ class Draft:
     work: Place
 
     @staticmethod
-    def of(selection: Place, variant: Variant) -> "Draft":
+    def of(selection: Place, variant: Variant) -> Draft:
         root = selection.parent.parent
         # Under a sticky root, as in /tmp, nobody may move or delete a colleague's files.
         sticky = root.is_local and root.exists() and os.stat(root.url).st_mode & stat.S_ISVTX

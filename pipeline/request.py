@@ -173,7 +173,7 @@ class DatasetRequest(BuildOptions, DataOptions):
         None, comma_list, "The noisy share of the steps: 0.6 or 60%; a comma list; or all."
     )
 
-    def variants(self) -> list["Variant"]:
+    def variants(self) -> list[Variant]:
         from datasets_spec.variants import parse_variants
 
         return parse_variants(self.noise, self.ratio, self.strength, self.unit, self.severity)

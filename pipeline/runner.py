@@ -7,12 +7,10 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, redirect_stderr, suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from datasets_spec import errors
 from datasets_spec.support.terminal import progress_bar
-
-Task = TypeVar("Task")
 
 
 @dataclass(frozen=True)
@@ -20,7 +18,7 @@ class Runner:
     workers: int
     flags: tuple[str, ...] = ()
 
-    def run(
+    def run[Task](
         self,
         title: str,
         items: str,
@@ -89,7 +87,7 @@ class Runner:
         return PipelineOptions(flags)
 
 
-def _attempt(task: Task, work: Callable[[Task], None]) -> None:
+def _attempt[Task](task: Task, work: Callable[[Task], None]) -> None:
     """Runners rewrap a worker's exception, each in its own way. Only its text survives them all."""
     try:
         work(task)

@@ -123,6 +123,27 @@ def test_make_passes_values_as_typed(source, tmp_path):
     assert make("ls", "JSON=False").stdout.startswith("GAME")
 
 
+@pytest.mark.parametrize("is_installed", [False, True])
+def test_setup_refuses_an_old_python_and_changes_nothing(tmp_path, is_installed):
+    for name in (".python-version", "pyproject.toml", "constraints.txt", "Makefile"):
+        shutil.copy(REPOSITORY / name, name)
+    old = tmp_path / (".venv/bin/python" if is_installed else "python")
+    old.parent.mkdir(parents=True, exist_ok=True)
+    pretend = "import sys; sys.version_info = (3, 13, 0)"
+    old.write_text(f'#!/bin/sh\nexec "{sys.executable}" -c "{pretend}; $2"\n')
+    old.chmod(0o755)
+    before = set(tmp_path.rglob("*"))
+    python = sys.executable if is_installed else old
+    done = subprocess.run(["make", "setup", f"PYTHON={python}"], capture_output=True, text=True)
+    assert ("Delete that folder" if is_installed else "needs Python 3.14") in done.stderr
+    assert done.returncode and set(tmp_path.rglob("*")) == before
+
+
+def test_help_lists_a_commands_own_options_before_those_it_inherits():
+    names = [each.name for each in main.commands["train"].params]
+    assert names.index("out") < names.index("recipe")
+
+
 def test_each_goal_takes_its_own_variables():
     typed = {"DATASET": "a b.zarr", "FINAL_ONLY": "1", "SET": "layers=1", "TEST_NOISE": "shot"}
     assert arguments("train", typed) == ["--set=layers=1", "--", "a b.zarr"]

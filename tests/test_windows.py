@@ -60,10 +60,11 @@ def expected(store):
         (None, {}),
         (300, {}),
         (300, {"num_workers": 2, "multiprocessing_context": "fork"}),
+        (None, {"num_workers": 2}),
         (None, {"num_workers": 2, "persistent_workers": True}),
         (None, {"num_workers": 2, "multiprocessing_context": "spawn"}),
     ],
-    ids=["plain", "pools", "forked", "persistent", "spawned"],
+    ids=["plain", "pools", "forked", "default", "persistent", "spawned"],
 )
 def test_each_window_comes_once_an_epoch_in_a_new_order(store, expected, pool_steps, loading):
     loader = DataLoader(WindowDataset(store, 3, pool_steps=pool_steps), 64, **loading)

@@ -32,7 +32,7 @@ class Batch:
     weights: Tensor  # [B, K], in the loss
 
     @staticmethod
-    def of(windows: Windows, frames: Tensor, weights: NDArray[np.float32] | None = None) -> "Batch":
+    def of(windows: Windows, frames: Tensor, weights: NDArray[np.float32] | None = None) -> Batch:
         actions = windows.actions.astype(np.int64)
         arrays = (
             windows.frame_rows % len(frames),

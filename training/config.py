@@ -32,7 +32,7 @@ class Dataset(StoreInfo):
     return_percentiles: list[float]
 
     @staticmethod
-    def of(store: Store) -> "Dataset":
+    def of(store: Store) -> Dataset:
         returns = store.array("meta/returns")
         return Dataset(
             **vars(store.info),

@@ -24,17 +24,17 @@ class Share:
     stop: Numbers
 
     @staticmethod
-    def of(all_lengths: Numbers, episodes: Numbers) -> "Share":
+    def of(all_lengths: Numbers, episodes: Numbers) -> Share:
         lengths = all_lengths[episodes]
         return Share(episodes, lengths, np.zeros_like(lengths), lengths)
 
     def __len__(self) -> int:
         return int((self.stop - self.first).sum())
 
-    def shuffled(self, random: np.random.RandomState) -> "Share":
+    def shuffled(self, random: np.random.RandomState) -> Share:
         return self._at(random.permutation(len(self.episodes)))
 
-    def cut(self, low: int, high: int) -> "Share":
+    def cut(self, low: int, high: int) -> Share:
         """Its steps from `low` to `high`, counted through the episodes as they stand."""
         shift = self.stop - np.cumsum(self.stop - self.first)
         first, stop = np.maximum(self.first, low + shift), np.minimum(self.stop, high + shift)
@@ -53,8 +53,8 @@ class Share:
             pool = dealt.cut(low, low + size)
             pool = pool._at(np.argsort(pool.episodes))
             starts = np.cumsum(pool.lengths) - pool.lengths
-            rows = list(map(np.arange, starts + pool.first, starts + pool.stop))
+            rows = list(map(np.arange, starts + pool.first, starts + pool.stop, strict=True))
             yield pool.episodes.tolist(), random.permutation(np.concatenate(rows))
 
-    def _at(self, places: Numbers) -> "Share":
+    def _at(self, places: Numbers) -> Share:
         return Share(*(column[places] for column in vars(self).values()))

@@ -57,7 +57,7 @@ def shared(shape: tuple[int, ...], columns: Columns) -> Placed:
 
 
 class _Batch(dict[str, Any]):
-    slab: "_Slab"
+    slab: _Slab
     lent: Tensor
 
     def __reduce__(self) -> tuple[Any, ...]:

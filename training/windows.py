@@ -86,7 +86,7 @@ class WindowDataset(IterableDataset[dict[str, Any]]):
         for episodes, rows in share.pools(random, max(1, self._pool_steps // workers)):
             yield from self._windows(self.store.load(episodes), rows.tolist())
 
-    def _windows(self, pool: Steps, rows: list[int]) -> Iterator["Window"]:
+    def _windows(self, pool: Steps, rows: list[int]) -> Iterator[Window]:
         for row in rows[:-TAIL]:
             yield Window(pool, row, self.context)
         given = []

@@ -9,7 +9,7 @@ from pathlib import Path
 def user_name() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # containers run under numbers that have no name
+    except KeyError, OSError:  # containers run under numbers that have no name
         return str(os.getuid())
 
 

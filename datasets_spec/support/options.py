@@ -83,7 +83,7 @@ class Request:
             name = f"The {each.name}" if option_of(each).is_argument else name
             raise NoisydtError(f"{name} must be {error}, not {value!r}.") from None
 
-    def part(self, group: type["Request"]) -> dict[str, Any]:
+    def part(self, group: type[Request]) -> dict[str, Any]:
         """The options that it shares with another request."""
         return {each.name: getattr(self, each.name) for each in fields(group)}
 
@@ -106,7 +106,7 @@ def _checked(convert: Parser, holds: Callable[[Any], bool], allowed: str) -> Par
         try:
             if holds(clean := convert(str(value).strip().lower())):
                 return clean
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             pass
         raise UnfitError(allowed)
 
@@ -141,7 +141,7 @@ def as_share(typed: str) -> float:
         number = Decimal(typed.removesuffix("%"))
         # 0.6000000000000001, from a computed grid, is 0.6.
         return round(float(number / 100 if typed.endswith("%") else number), 12)
-    except (ArithmeticError, ValueError):
+    except ArithmeticError, ValueError:
         return math.nan
 
 

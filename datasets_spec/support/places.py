@@ -36,7 +36,7 @@ class Place:
     url: str
 
     @staticmethod
-    def at(location: "Location | Place") -> "Place":
+    def at(location: Location | Place) -> Place:
         if isinstance(location, Place):
             return location
         text = os.fspath(location).removeprefix("file://")
@@ -84,7 +84,7 @@ class Place:
         try:
             # Listings must be fresh: colleagues write to the same bucket.
             yield fsspec.filesystem(scheme, use_listings_cache=False)
-        except (FileNotFoundError, NoisydtError):
+        except FileNotFoundError, NoisydtError:
             raise
         except ImportError:
             raise NoisydtError(
@@ -152,7 +152,7 @@ class Place:
             return {path[skip:]: entry["size"] for path, entry in found.items()}
 
     @contextmanager
-    def writing(self, scratch: "Place | None" = None) -> Iterator[IO[bytes]]:
+    def writing(self, scratch: Place | None = None) -> Iterator[IO[bytes]]:
         """A file that appears whole or not at all, readable by whoever can read its folder."""
         if not self.is_local:
             with tempfile.NamedTemporaryFile() as upload:
@@ -166,7 +166,7 @@ class Place:
             os.fchmod(file.fileno(), os.stat(self.parent.url).st_mode & 0o444)
             yield file
 
-    def write(self, data: bytes, scratch: "Place | None" = None) -> None:
+    def write(self, data: bytes, scratch: Place | None = None) -> None:
         with self.writing(scratch) as file:
             file.write(data)
 

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import Field, asdict, dataclass, fields, is_dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -22,16 +22,15 @@ class Record:
         return raw
 
 
-R = TypeVar("R", bound=Record)
-
-
-def load(kind: type[R], content: bytes | dict[str, Any], name: object, damaged: NoisydtError) -> R:
+def load[R: Record](
+    kind: type[R], content: bytes | dict[str, Any], name: object, damaged: NoisydtError
+) -> R:
     try:
         raw = json.loads(content) if isinstance(content, bytes) else content
         if (version := raw["format_version"]) in range(1, kind.format_version + 1):
             current = kind.upgrade(raw) | {"format_version": kind.format_version}
             return msgspec.convert(current, kind)
-    except (msgspec.ValidationError, NoisydtError, ValueError, LookupError, TypeError):
+    except msgspec.ValidationError, NoisydtError, ValueError, LookupError, TypeError:
         raise damaged from None
     raise NoisydtError(
         f"{name} has format version {version}, and this noisydt reads version "

@@ -1,6 +1,7 @@
 """A command line for a request: each field becomes an option or an argument."""
 
 import pkgutil
+from annotationlib import Format, get_annotations
 from collections.abc import Callable
 from dataclasses import MISSING, Field, fields
 from functools import cached_property
@@ -28,7 +29,7 @@ class Command(click.Command):
 
     @cached_property
     def params(self) -> list[click.Parameter]:  # type: ignore[override]
-        own = vars(self.request).get("__annotations__", {})
+        own = get_annotations(self.request, format=Format.STRING)
         return [
             _parameter(f) for f in sorted(fields(self.request), key=lambda f: f.name not in own)
         ]

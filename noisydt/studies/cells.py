@@ -68,7 +68,7 @@ class Trial:
         return Arm(self.variant, self.changes)
 
     @property
-    def run(self) -> "Trial":
+    def run(self) -> Trial:
         """Cells that differ only in their temperature play the same run."""
         return replace(self, changes=tuple(c for c in self.changes if c[0] != "temperature"))
 

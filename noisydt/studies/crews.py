@@ -85,7 +85,7 @@ def _client(scheduler: str) -> Any:
         raise NoisydtError(
             "A scheduler needs Dask. In noisydt's folder: pip install '.[dask]'"
         ) from None
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise NoisydtError(
             f"No Dask scheduler answers at {scheduler}. Check the address."
         ) from None

@@ -82,7 +82,7 @@ class Study(Plan):
     def scoring(self) -> EvalOptions:
         return EvalOptions(**self.conditions.part(EvalOptions))
 
-    def scored(self, scoring: EvalOptions) -> "Study":
+    def scored(self, scoring: EvalOptions) -> Study:
         return replace(self, conditions=replace(self.conditions, **vars(scoring)))
 
     def protocol(self, game: str) -> str:
@@ -146,7 +146,7 @@ class Study(Plan):
         """Only a tuning leaves seed 0 without a control: it is the seed of the search."""
         return not any(trial.variant == CLEAN and trial.seed == 0 for trial in self.trials)
 
-    def conflicts(self, asked: "Study") -> list[Difference]:
+    def conflicts(self, asked: Study) -> list[Difference]:
         """Why those runs could not join this study."""
         # The scoring may change, and each cell has its own noise.
         free = vars(EvalOptions()) | {name: getattr(Conditions, name) for name in OF_THE_NOISE}
@@ -189,7 +189,7 @@ class Study(Plan):
         other, kinds = self.scored(scoring), {(t.game, t.changes): t for t in self.trials}
         return all(in_full(self, trial) == in_full(other, trial) for trial in kinds.values())
 
-    def merged(self) -> "Study":
+    def merged(self) -> Study:
         """With what the folder's plan has already: several commands may work on one study."""
         alone = replace(self, scorings=[self.scoring])
         if not (self.folder / PLAN_FILE).exists():

@@ -58,7 +58,7 @@ class Welch:
         level = (1 + self.confidence ** (1 / self.family)) / 2  # Šidák's correction, two-sided
         return float(special.stdtrit(freedom, [level, power]).sum()) * math.sqrt(variance)
 
-    def with_seeds(self, seeds: int) -> "Welch":
+    def with_seeds(self, seeds: int) -> Welch:
         controls = max(self.control.runs, control_runs([seeds] * self.family))
         freedom = self.cell.freedom * (seeds - 1) / (self.cell.runs - 1)
         return replace(

@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from datasets_spec.errors import NoisydtError
 from datasets_spec.games import PAPER_GAMES, parse_game
@@ -45,13 +45,12 @@ from noisydt.studies.request import (
 )
 from noisydt.training.recipes import make_recipe, parse_settings
 
-G = TypeVar("G", bound=GridRequest)
 Compared = dict[str, list[str]]
 
 STRENGTHS = {"strength", "severity"}
 
 
-def resumed(kind: type[G], options: dict[str, Any], inside: str = "") -> G:
+def resumed[G: GridRequest](kind: type[G], options: dict[str, Any], inside: str = "") -> G:
     """An option that is not given is that of the study in --out, or in its folder `inside`."""
     given = {name: value for name, value in options.items() if value is not None}
     request = kind(**given)

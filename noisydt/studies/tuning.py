@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from datasets_spec.errors import NoisydtError
 from datasets_spec.support import files, records
@@ -20,8 +20,6 @@ from noisydt.studies.inference import CONFIDENCE, HELPS, Comparison
 from noisydt.studies.plans import default_folder, plan_study, resumed
 from noisydt.studies.request import TuneRequest
 from noisydt.studies.running import prepare, run_trials
-
-Cell = TypeVar("Cell")
 
 ROUNDS = (0.5, 0.75, 1.0)  # how far the survivors are trained; each round keeps the better half
 
@@ -52,7 +50,9 @@ def read_answer(file: Path) -> Answer:
     return records.load(Answer, file.read_bytes(), file, damaged)
 
 
-def halve(cells: Sequence[Cell], score: Callable[[list[Cell], float], dict[Cell, float]]) -> Cell:
+def halve[Cell](
+    cells: Sequence[Cell], score: Callable[[list[Cell], float], dict[Cell, float]]
+) -> Cell:
     """`score` trains cells up to a share of a run."""
     alive = list(cells)
     for share in ROUNDS:

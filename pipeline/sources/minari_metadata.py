@@ -41,7 +41,7 @@ def read_metadata(folder: Place) -> Metadata:
         raise BadShardError(f"{folder} is a Minari dataset. Copy it to a local folder first.")
     try:
         return _parse(folder, json.loads((folder / FILE).read()))
-    except (ValueError, LookupError, TypeError, AttributeError, msgspec.ValidationError):
+    except ValueError, LookupError, TypeError, AttributeError, msgspec.ValidationError:
         raise BadShardError(
             f"{folder / FILE} is damaged, or not Minari's. Download the dataset again."
         ) from None

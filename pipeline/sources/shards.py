@@ -23,7 +23,7 @@ GZIP_MAGIC = b"\x1f\x8b\x08"
 class Checkpoint:
     number: int
     files: dict[str, Place]  # by role; "observation" is the one that holds the frames
-    previous: "Checkpoint | None" = None
+    previous: Checkpoint | None = None
     # In a source without checkpoints, each episode stands for one, and its length is known.
     steps: int | None = None
     checksum: str | None = None

@@ -9,14 +9,12 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from datasets_spec.errors import NoisydtError
 from datasets_spec.support.places import Facts, Place
 from datasets_spec.support.terminal import say
-
-T = TypeVar("T")
 
 TIMEOUTS = (3.05, 30)  # to connect, and between two reads
 PAUSES = (0.1, 0.5, 2, 5)  # before each new try; the last repeats
@@ -60,7 +58,7 @@ class WebPlace(Place):
     query: str = field(default="", repr=False)
 
     @staticmethod
-    def parse(url: str) -> "WebPlace":
+    def parse(url: str) -> WebPlace:
         try:
             parts = urlsplit(url)
             valid = bool(parts.hostname) and parts.port != 0
@@ -99,7 +97,7 @@ class WebPlace(Place):
             raise RefusedError(f"Access to {self} is refused ({status}). Check your login.")
         raise NoisydtError(f"{self} answered {status}. Check the address and your login.")
 
-    def retry(self, action: Callable[[], T], patience: float | None = None) -> T:
+    def retry[T](self, action: Callable[[], T], patience: float | None = None) -> T:
         import requests
         import urllib3
 
@@ -152,7 +150,7 @@ class WebPlace(Place):
         folder = self / ""
         try:
             page = self.retry(lambda: folder.request("GET").raw.read(1 << 23))
-        except (FileNotFoundError, RefusedError):
+        except FileNotFoundError, RefusedError:
             return {}
         links = re.findall(r"""href=["']([^"'?#]+)""", page.decode(errors="replace"))
         inside = re.compile(re.escape(folder.url) + r"([^/]+)(/?)")

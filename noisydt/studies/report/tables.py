@@ -34,7 +34,7 @@ class Table:
     note: str
     header: list[str]  # blank, for a table of prose
     rows: list[list[str]]
-    for_paper: "Table | None" = None  # if it must say less there
+    for_paper: Table | None = None  # if it must say less there
 
 
 def _some(done: int, planned: int) -> str:
