@@ -100,7 +100,9 @@ def fingerprint(name: str, strength: float) -> str:
     assert isinstance(function, functools.partial)
 
     def outcome() -> bytes:
-        frames = np.random.RandomState(0).randint(0, 256, (PROBE_FRAMES, *FRAME_SHAPE), dtype=np.uint8)
+        frames = np.random.RandomState(0).randint(
+            0, 256, (PROBE_FRAMES, *FRAME_SHAPE), dtype=np.uint8
+        )
         frames[::2] = frames[::2, ::12, ::12].repeat(12, 1).repeat(12, 2)  # flat, like a screen
         return function(frames, strength, np.random.default_rng(0)).tobytes()
 

@@ -14,6 +14,7 @@ from datasets_spec.noising import add_noise
 from noisydt import run_study, train
 from noisydt.training.batches import Batches
 from noisydt.training.foreground import Foreground
+from noisydt.training.keypoints import KeypointEncoder
 from noisydt.training.muon import Muon
 from noisydt.training.outcomes import step_weights
 from noisydt.training.recipes import Recipe
@@ -110,12 +111,28 @@ def test_each_step_is_weighted_by_its_own_discounted_return(store):
     assert (step_weights(replace(steps, rewards=0 * steps.rewards), 1) == 1).all()
 
 
+def test_in_bfloat16_the_keypoints_are_exact_and_their_gradients_close():
+    torch.manual_seed(0)
+    encoder = KeypointEncoder(Recipe(keypoints=8, width=16))
+    maps = torch.randint(0, 128, (32, 4, 41, 41), dtype=torch.int8)
+    maps *= torch.rand(maps.shape) < 0.02
+    seen, gradients = [], []
+    encoder.expand.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    for bfloat16 in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, bfloat16):
+            encoder(maps)
+        gradients += torch.autograd.grad(seen[-1].square().sum(), encoder.profiles)
+    assert torch.equal(*seen)
+    assert 0 < (gradients[0] - gradients[1]).norm() < 0.05 * gradients[0].norm()
+
+
 @pytest.mark.parametrize("shape", [(16, 40), (40, 16)])
-def test_muon_is_pytorchs_to_within_its_bfloat16(shape):
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_muon_is_pytorchs_to_within_its_bfloat16(shape, bfloat16):
     torch.manual_seed(0)
     start = torch.randn(shape)
     ours, theirs = (torch.nn.Parameter(start.clone()) for _ in range(2))
-    muon = Muon([ours], 0.1, map)
+    muon = Muon([ours], 0.1, map, bfloat16)
     oracle = torch.optim.Muon([theirs], 0.05, 0.1, adjust_lr_fn="match_rms_adamw")
     for _ in range(5):
         ours.grad = theirs.grad = torch.randn(shape)

@@ -47,7 +47,7 @@ def without_tf32(device: torch.device) -> Iterator[None]:
 
 def keep_freed_memory() -> None:
     """glibc gives memory back, to be faulted in again at the next step, until it has seen a block
-    this large freed. That was a quarter of a decision's time.
+    this large freed. Those faults would take up to a quarter of a decision or an update.
     """
     np.empty(31 << 20, np.uint8)
 

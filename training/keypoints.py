@@ -20,6 +20,20 @@ FAINT = 1.0  # a region with much less mass than this is empty
 CHUNK_FRAMES = 32  # small enough for the caches
 
 
+class _ExactProduct(torch.autograd.Function):
+    """maps @ weights.T in float32, whose gradient can do with bfloat16: a map is exact in it."""
+
+    @staticmethod
+    def forward(context: Any, maps: Tensor, weights: Tensor) -> Tensor:
+        context.save_for_backward(maps)
+        return maps.float() @ weights.T
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor]:
+        (maps,) = context.saved_tensors
+        return None, (gradient.bfloat16().T @ maps.bfloat16()).float()
+
+
 class KeypointEncoder(nn.Module):
     """uint8 [N, 4, 84, 84], or the foregrounds of those frames → [N, D]."""
 
@@ -67,9 +81,11 @@ class KeypointEncoder(nn.Module):
         maps = stacks.flatten(0, 1)
         if maps.dtype == torch.uint8:
             maps = self.foreground(maps)
+        maps, is_mixed = maps.flatten(1), torch.is_autocast_enabled(maps.device.type)
         with torch.autocast(maps.device.type, enabled=False):  # bfloat16 would blur the velocities
             weights = (self.regions() * self.coordinates).flatten(0, 1).flatten(1)
-            moments = (maps.flatten(1).float() @ weights.T).view(-1, STACK, 3, len(self.shyness))
+            sums = _ExactProduct.apply(maps, weights) if is_mixed else maps.float() @ weights.T
+        moments = sums.view(-1, STACK, 3, len(self.shyness))
         mass, places = (moments / (moments[:, :, :1] + FAINT)).split([1, 2], 2)
         velocities = (VELOCITY_GAIN * places.diff(dim=1)).clamp(-MAX_VELOCITY, MAX_VELOCITY)
         x = torch.cat([each.flatten(1) for each in (mass, places, velocities)], 1)

@@ -1,6 +1,6 @@
 """Muon (Jordan et al., 2024): momentum, with each matrix's step made nearly orthogonal.
 
-PyTorch's own iterates in bfloat16, which a CPU without those instructions only emulates.
+PyTorch's own always iterates in bfloat16, which a CPU without those instructions only emulates.
 """
 
 from collections.abc import Callable
@@ -27,10 +27,11 @@ def orthogonalized(matrix: Tensor) -> Tensor:
 
 class Muon:
     def __init__(
-        self, weights: list[Tensor], decay: float, map_weights: Callable[..., Any]
+        self, weights: list[Tensor], decay: float, map_weights: Callable[..., Any], bfloat16: bool
     ) -> None:
         self._weights = sorted(weights, key=Tensor.numel, reverse=True)  # shares out best
         self._decay, self._map = decay, map_weights
+        self._dtype = torch.bfloat16 if bfloat16 else torch.float32
         self.momenta = [torch.zeros_like(weight) for weight in self._weights]
 
     def step(self, rate: Tensor) -> None:
@@ -38,7 +39,8 @@ class Muon:
         def move(weight: Tensor, momentum: Tensor) -> None:
             assert weight.grad is not None
             momentum.lerp_(weight.grad, 1 - MOMENTUM)
-            direction = orthogonalized(weight.grad.lerp(momentum, MOMENTUM).flatten(1))
+            ahead = weight.grad.lerp(momentum, MOMENTUM).flatten(1)
+            direction = orthogonalized(ahead.to(self._dtype)).float()
             size = ADAM_SIZE * max(direction.shape) ** 0.5
             weight.mul_(1 - rate * self._decay).sub_(rate * size * direction.reshape(weight.shape))
 

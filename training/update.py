@@ -16,7 +16,7 @@ from datasets_spec.windows import STACK
 from noisydt.training import graphs
 from noisydt.training.batches import IGNORED, Batch
 from noisydt.training.foreground import SIDE
-from noisydt.training.hardware import memory, uses_bfloat16, without_tf32
+from noisydt.training.hardware import keep_freed_memory, memory, uses_bfloat16, without_tf32
 from noisydt.training.model import DecisionTransformer, Dropout
 from noisydt.training.muon import Muon
 from noisydt.training.recipes import Recipe
@@ -76,7 +76,7 @@ class Updater:
         decayed = model.decayed_parameters()
         others = [weight for weight in self._weights if all(weight is not d for d in decayed)]
         matrices = model.hidden_matrices() if recipe.optimizer == "muon" else []
-        self._muon = Muon(list(matrices), recipe.weight_decay, map_parts)
+        self._muon = Muon(list(matrices), recipe.weight_decay, map_parts, self.bfloat16)
         decayed = [weight for weight in decayed if all(weight is not m for m in matrices)]
         groups: list[dict[str, Any]] = [{"params": decayed}, {"params": others, "weight_decay": 0}]
         graphed = recipe.cuda_graph and graphs.has_graphs(self.device)
@@ -88,6 +88,7 @@ class Updater:
             fused=True,
             capturable=graphed,
         )
+        keep_freed_memory()
         self._seed = 0
         self._run = (
             graphs.GraphedUpdates(self._update, recipe.batch_size) if graphed else self._update
