@@ -76,7 +76,9 @@ $(PEERS): .venv-%/.installed: Makefile
 	.venv-$*/bin/python -m pip install --quiet $($*_packages)
 	touch $@
 
+# Dopamine's replay buffer needs few of its dependencies, and pygame has no build for this Python.
 $(DOPAMINE_VENV)/.installed: Makefile
 	$(PYTHON) -m venv --clear $(DOPAMINE_VENV)
-	$(DOPAMINE_VENV)/bin/python -m pip install --quiet dopamine-rl==4.1.2 tensorflow-datasets==4.9.10 importlib-resources
+	$(DOPAMINE_VENV)/bin/python -m pip install --quiet tensorflow==2.22.1 tensorflow-datasets==4.9.10 gin-config pillow importlib-resources
+	$(DOPAMINE_VENV)/bin/python -m pip install --quiet --no-deps dopamine-rl==4.1.2
 	touch $@

@@ -1,22 +1,28 @@
 """Messages and progress bars. Both go to standard error; standard output is for results."""
 
 import math
+import functools
 import sys
+import threading
 from typing import Any
 
 
-def say(message: str) -> None:
+@functools.cache
+def _bar() -> Any:
     from tqdm import tqdm  # here, so that --help need not import it
 
-    tqdm.write(message, file=sys.stderr)
+    # tqdm's own lock spans processes, and Python would start another one to look after it.
+    return type("Bar", (tqdm,), {"_lock": threading.RLock()})
+
+
+def say(message: str) -> None:
+    _bar().write(message, file=sys.stderr)
 
 
 def progress_bar(title: str, total: int, unit: str, done: int = 0, delay: float = 0) -> Any:
-    from tqdm import tqdm
-
     # A batch job's log should not fill with redraws.
     interval = 0.2 if sys.stderr.isatty() else 15
-    return tqdm(
+    return _bar()(
         desc=title,
         total=total,
         initial=done,
