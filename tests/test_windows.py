@@ -125,12 +125,14 @@ def test_an_item_is_a_dict_of_its_own(store, expected):
     assert key(next(iter(DataLoader(windows, batch_size=None)))) in expected
 
 
-def test_a_change_to_an_item_reaches_its_batch(store):
-    def collate(items):
-        items[-1]["actions"] = np.full(3, 99)
-        return default_collate(items)
+def with_a_changed_item(items):
+    items[-1]["actions"] = np.full(3, 99)
+    return default_collate(items)
 
-    batch = next(iter(DataLoader(WindowDataset(store, 3), 8, collate_fn=collate, num_workers=1)))
+
+def test_a_change_to_an_item_reaches_its_batch(store):
+    windows = WindowDataset(store, 3)
+    batch = next(iter(DataLoader(windows, 8, collate_fn=with_a_changed_item, num_workers=1)))
     assert batch["actions"][-1].tolist() == [99] * 3 and batch["actions"][:-1].max() < 4
 
 

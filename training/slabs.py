@@ -4,6 +4,7 @@ A DataLoader's worker sends each batch in new shared memory, whose pages cost te
 filling them. So a worker writes into slabs that it uses again, once nobody holds their last batch.
 """
 
+import ctypes
 import fcntl
 import io
 import itertools
@@ -22,6 +23,7 @@ from torch import Tensor
 
 KEPT = 8
 ALIGNMENT = 64
+CLOSE_ON_EXEC = 1
 SENT = 0  # this byte of a slab is set while its batch is on the way
 
 Columns = dict[str, NDArray[Any]]
@@ -97,7 +99,9 @@ ForkingPickler.register(_Batch, _send)
 
 class _Slab:
     def __init__(self, size: int) -> None:
-        self.size, self._file = size, io.FileIO(os.memfd_create("windows"), "r+")
+        # From libc, because conda's Python is built without os.memfd_create.
+        descriptor = ctypes.CDLL(None).memfd_create(b"windows", CLOSE_ON_EXEC)
+        self.size, self._file = size, io.FileIO(descriptor, "r+")
         self._file.truncate(size)
         self.path = f"/proc/{os.getpid()}/fd/{self._file.fileno()}"
         self.bytes = np.frombuffer(mmap.mmap(self._file.fileno(), size), np.uint8)
