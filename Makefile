@@ -77,8 +77,9 @@ $(PEERS): .venv-%/.installed: Makefile
 	touch $@
 
 # Dopamine's replay buffer needs few of its dependencies, and pygame has no build for this Python.
+# TensorFlow cannot be imported beside NumPy 2.6.
 $(DOPAMINE_VENV)/.installed: Makefile
 	$(PYTHON) -m venv --clear $(DOPAMINE_VENV)
-	$(DOPAMINE_VENV)/bin/python -m pip install --quiet tensorflow==2.22.1 tensorflow-datasets==4.9.10 gin-config pillow importlib-resources
+	$(DOPAMINE_VENV)/bin/python -m pip install --quiet tensorflow==2.22.1 'numpy<2.6' tensorflow-datasets==4.9.10 gin-config pillow importlib-resources
 	$(DOPAMINE_VENV)/bin/python -m pip install --quiet --no-deps dopamine-rl==4.1.2
 	touch $@
