@@ -33,8 +33,6 @@ from noisydt.training.config import Dataset, RunConfig
 from noisydt.training.hardware import best_device, side_by_side, uses_bfloat16
 from noisydt.training.runs import open_run
 
-GROUPS_PER_CORE = 3
-
 Played = dict[tuple[int, Protocol], list[Episode]]  # by epoch and protocol
 Progress = Callable[[int], object]
 
@@ -85,10 +83,9 @@ def _own(request: EvalRequest) -> _Entrant:
             for match, episodes in reversed(played.items())  # the best play longest
             for start in range(0, len(episodes), ROWS)
         ]
-        # A GPU takes one group at a time. On a CPU even one group leaves half the cores to the
-        # emulator, and several share a core, so that they end together and no core stands idle.
+        # A GPU takes one group at a time. On a CPU even one leaves half the cores to the emulator.
         jobs = max(2, len(groups)) if best_device().type == "cpu" else 1
-        with side_by_side(jobs, GROUPS_PER_CORE) as map_groups:
+        with side_by_side(jobs) as map_groups:
             list(map_groups(play_group, groups))
 
     return _Entrant(run.config, run.folder, seed, {c.epoch: c.updates for c in saved}, play_all)

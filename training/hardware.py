@@ -53,15 +53,15 @@ def keep_freed_memory() -> None:
 
 
 @contextmanager
-def side_by_side(jobs: int, per_core: int = 1) -> Iterator[Callable[..., Any]]:
+def side_by_side(jobs: int) -> Iterator[Callable[..., Any]]:
     """A `map` that gives each job its own cores, instead of all cores to each operation.
 
     PyTorch's threads wait for each other by spinning. On a shared machine, where two of them may
     get the same core, that makes an update up to a hundred times slower.
     """
     cores = torch.get_num_threads()
-    workers = min(jobs, per_core * cores)
-    each = max(1, cores // workers)
+    workers = min(jobs, cores)
+    each = cores // workers
     torch.set_num_threads(each)
     threads = ThreadPoolExecutor(workers, "torch", torch.set_num_threads, (each,))
     try:
