@@ -108,7 +108,7 @@ def robust() -> None:
     for noise in PAPER_NOISES:
         store = real("Breakout", noise, 0.6)
         kept = [clipped(store, SEEDS[0]), clipped(store, SEEDS[0], noise=noise)]
-        figures = ", ".join(f"{each:.1f} ({each / control:.0%})" for each in kept)
+        figures = ", ".join(f"{each:.1f} ({each / control:.1%})" for each in kept)
         report(f"{noise} 0.6: clean and noisy screens", figures)
 
 
