@@ -17,7 +17,8 @@ from noisydt.training.recipes import Recipe
 REGION_RATE = 6.0  # the regions learn this many times as fast as the other weights
 VELOCITY_GAIN, MAX_VELOCITY = 6.0, 3.0  # a jump is one object giving way to another
 FAINT = 1.0  # a region with much less mass than this is empty
-CHUNK_FRAMES = 32  # small enough for the caches
+CPU_CHUNK_FRAMES = 32  # small enough for the caches
+GPU_CHUNK_FRAMES = 2048  # large enough to hide the kernels' launches
 
 
 class _ExactProduct(torch.autograd.Function):
@@ -68,7 +69,8 @@ class KeypointEncoder(nn.Module):
         def find(into: Tensor, chunk: Tensor) -> None:
             into.copy_(self.foreground(chunk.to(maps.device)))
 
-        list(map_chunks(find, maps.split(CHUNK_FRAMES), frames.split(CHUNK_FRAMES)))
+        size = CPU_CHUNK_FRAMES if maps.is_cpu else GPU_CHUNK_FRAMES
+        list(map_chunks(find, maps.split(size), frames.split(size)))
         return maps
 
     def regions(self) -> Tensor:
