@@ -1,7 +1,7 @@
 """Messages and progress bars. Both go to standard error; standard output is for results."""
 
-import math
 import functools
+import math
 import sys
 import threading
 from typing import Any
