@@ -31,6 +31,7 @@ sections = {
     "verdicts": verdicts.rates,
 }
 long_sections = {
+    "paper": recipes.paper,
     "fast": recipes.fast,
     "strong": recipes.strong,
     "robust": recipes.robust,

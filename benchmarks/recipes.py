@@ -1,8 +1,9 @@
-"""How well `fast` and `strong` play. $NOISYDT_BENCH_SOURCE names a copy of DQN-Replay.
+"""How well the recipes play. $NOISYDT_BENCH_SOURCE names a copy of DQN-Replay.
 
 Every run and result is kept, so an interrupted section resumes.
 """
 
+import itertools
 import json
 import os
 import sys
@@ -82,6 +83,16 @@ def on_real_data(recipe: str) -> None:
         report(f"  {recipe}, seconds", f"{listed(seconds)}: at most {share:.2%} of paper")
         report("  game points", f"{with_mean([each['mean'] for each in results])}, {cut} cut short")
         report("  clipped return", with_mean([each["mean_clipped_return"] for each in results]))
+
+
+def paper() -> None:
+    """The paper's measure: five episodes of each checkpoint, under its protocol."""
+    for recipe, seed in itertools.product(("fast", "strong", "paper"), SEEDS):
+        run = trained(real("Breakout"), recipe, seed)
+        results = json.loads(evaluate(run, "paper").read_text())
+        epochs = listed(epoch["mean"] for epoch in results["epochs"])
+        score = f"{results['mean']:.1f} ± {results['std']:.1f} ({epochs})"
+        report(f"{recipe}, seed {seed}", f"{score}, {float((run / 'seconds').read_text()):.0f} s")
 
 
 def fast() -> None:
