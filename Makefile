@@ -16,7 +16,13 @@ commands := dataset train eval export runs study tune report record demo ls info
 typed := $(filter-out PYTHON VENV,$(foreach name,$(.VARIABLES),$(if $(filter command,$(origin $(name))),$(name))))
 unexport $(typed)
 MAKEOVERRIDES :=
-quote = '$(subst ','\'',$(1))'
+# A line break would end the recipe's line, so the shell puts it back.
+define line_break
+
+
+endef
+export line_break
+quote = '$(subst $(line_break),'"$$line_break"',$(subst ','\'',$(1)))'
 assignments = $(foreach name,$(typed),$(call quote,$(name)=$(value $(name))))
 is_recent = -c 'import sys; sys.exit(sys.version_info < tuple(map(int, "$(version)".split("."))))' 2>/dev/null
 stop = { echo $(call quote,$(1)) >&2; exit 1; }

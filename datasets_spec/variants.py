@@ -86,8 +86,8 @@ def find_noise(name: str) -> Noise:
         return own_noise(name)
     if name not in NOISES:
         raise NoisydtError(
-            f"Unknown noise {name!r}. Use {', '.join(NOISES)}, all or my_module:my_function; "
-            "ratio 0 gives the clean store."
+            f"Unknown noise {name!r}. Use {', '.join(NOISES)} or my_module:my_function. For "
+            "clean screens, name no noise."
         )
     return NOISES[name]
 

@@ -93,7 +93,7 @@ def json_files(root: files.Location) -> Iterator[Path]:
 
 def _score(file: Path, results: Results) -> Score:
     epochs, used = [each.epoch for each in results.epochs], results.options
-    words = [results.protocol, f"{len(results.episodes)} episodes"]
+    words = [results.protocol, f"{len(results.episodes)} episode(s)"]
     if results.run:
         words.append(f"epochs 1-{epochs[-1]}" if epochs[1:] else f"epoch {epochs[0]}")
         words += [] if results.complete else [f"at update {results.epochs[-1].updates:,}"]

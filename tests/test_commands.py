@@ -112,7 +112,7 @@ def make(*arguments, **environment):
 
 
 def test_make_passes_values_as_typed(source, tmp_path):
-    odd = 'my data/it\'s $store$_ $(shell touch ran) `touch ran` "q" #1, 2'
+    odd = 'my data/it\'s $store$_ $(shell touch ran) `touch ran` "q" #1,\n 2'
     shutil.copytree(source / "Breakout", Path(odd, "Qbert"))
     request = ["GAME=Q*bert", "NOISE=shot", "RATIO=60%", f"SOURCE={odd}", "REPLAY_RUN=1", "STEPS=9"]
     done = make("dataset", *request, SEED="9")
@@ -121,6 +121,13 @@ def test_make_passes_values_as_typed(source, tmp_path):
     assert (listed["game"], listed["ratio"], listed["seed"]) == ("Qbert", 0.6, 9)
     assert listed["source"].startswith(str(tmp_path / odd))
     assert make("ls", "JSON=False").stdout.startswith("GAME")
+
+
+def test_make_takes_settings_over_several_lines(store):
+    settings = "layers=1 context=2\n  batch_size=2"
+    run = make("train", f"DATASET={store}", "MAX_STEPS=1", f"SET={settings}").stdout.strip()
+    used = json.loads(Path(run, "config.json").read_text())["settings"]
+    assert (used["layers"], used["context"], used["batch_size"]) == (1, 2, 2)
 
 
 @pytest.mark.parametrize("is_installed", [False, True])
@@ -159,6 +166,7 @@ def test_the_makefile_has_a_goal_for_each_command():
     ("typed", "message"),
     [
         ("eval GAME=Pong", "does not take GAME"),
+        ("train EPOCHS=1", "Write SET=epochs=1"),
         ("eval RUN=", "RUN is empty"),
         ("eval FINAL_ONLY=2", "=1 or"),
         ("dataset", "needs GAME="),

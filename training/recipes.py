@@ -68,7 +68,8 @@ class Recipe(Request):
         if self.keypoints and (idle := [n for n in OF_CONVOLUTIONS if n in self.changed()]):
             raise NoisydtError(
                 f"{idle[0]} is a setting of the convolutions, and this model has keypoints "
-                "instead. Leave it out, or use --recipe small, or set keypoints=0."
+                "instead. For keypoints, use --recipe fast and leave it out. For convolutions, "
+                "use --recipe small and leave keypoints out."
             )
 
     def updates_per_epoch(self, steps: int) -> int:

@@ -13,6 +13,7 @@ import click
 from datasets_spec.errors import NoisydtError
 from datasets_spec.support.options import UnfitError, flag_of, option_of, switch
 from noisydt.cli import COMMANDS, main, reporting
+from noisydt.training.recipes import Recipe
 
 
 def variables(goal: str) -> dict[str, Field[Any]]:
@@ -51,6 +52,9 @@ def check(goals: list[str], typed: dict[str, str]) -> None:
     """A mistake that only the last goal would meet must not wait for hours of training."""
     accepted = sorted({name for goal in goals for name in variables(goal)})
     if unknown := [name for name in typed if name not in accepted]:
+        settings = {each.name for each in fields(Recipe)} if "SET" in accepted else set()
+        if (name := unknown[0]).lower() in settings:
+            raise NoisydtError(f"{name} is a setting. Write SET={name.lower()}={typed[name]}.")
         raise NoisydtError(
             f"make {' '.join(goals)} does not take {', '.join(unknown)}. "
             f"It takes {', '.join(accepted)}."
