@@ -19,7 +19,7 @@ def write_video(file: Path, results: Results, episode: Episode) -> None:
     with writing(file) as output, av.open(output, "w", format="mp4") as video:
         video.metadata["title"] = f"{title}, trained on sample data" if results.sample else title
         stream = video.add_stream("libx264", 60 // FRAME_SKIP, {"preset": "veryfast"})
-        stream.height, stream.width = (ZOOM * side for side in game.frame.shape[:2])
+        stream.cctx.height, stream.cctx.width = (ZOOM * side for side in game.frame.shape[:2])
         for action in episode.actions:
             game.send(action)
             score += game.receive()
